@@ -1,0 +1,1 @@
+"""Commands, ingest, scheduling, commits and progress. The only package that imports Ray."""

@@ -1,0 +1,1 @@
+"""The recipe, the Arrow schemas and the manifest. Imports neither torch nor Ray."""

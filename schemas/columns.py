@@ -1,0 +1,61 @@
+"""The Arrow schemas of dataset format 1, and the reasons for which a row is rejected."""
+
+from enum import StrEnum
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+
+class Reason(StrEnum):
+    INVALID_BYTES = "invalid_bytes"
+    EMPTY = "empty"
+    COPY = "copy"
+    DUPLICATE = "duplicate"
+    TOO_LONG = "too_long"
+    LOW_SIMILARITY = "low_similarity"
+    MT_EMPTY = "mt_empty"
+    MT_LOOP = "mt_loop"
+    MT_TOO_LONG = "mt_too_long"
+    MT_UNKNOWN_TOKEN = "mt_unknown_token"
+
+
+_ORIGIN = [("id", pa.string()), ("input", pa.string()), ("line", pa.int64())]
+_WORDS = pa.list_(pa.string())
+_TAGS = pa.list_(pa.bool_())
+
+# What ingest hands to a worker.
+STAGED = pa.schema([*_ORIGIN, ("src", pa.string()), ("ref", pa.string())])
+
+DATA = pa.schema(
+    [
+        *_ORIGIN,
+        ("src_lang", pa.string()),
+        ("tgt_lang", pa.string()),
+        ("src", pa.string()),
+        ("mt", pa.string()),
+        ("ref", pa.string()),
+        ("src_words", _WORDS),
+        ("mt_words", _WORDS),
+        ("ref_words", _WORDS),
+        ("mt_spans", pa.list_(pa.struct([("start", pa.int32()), ("stop", pa.int32())]))),
+        ("similarity", pa.float32()),
+        ("ot_soft", pa.list_(pa.float32())),
+        ("ot_ok", _TAGS),
+        ("ot_ref_index", pa.list_(pa.int16())),
+        ("ter_ok", _TAGS),
+        ("ter_gap_ok", _TAGS),
+    ]
+)
+
+# `mt` and `similarity` are null where the row was rejected before they were computed.
+REJECTS = pa.schema(
+    [
+        *_ORIGIN,
+        ("reason", pa.string()),
+        ("src", pa.string()),
+        ("mt", pa.string()),
+        ("ref", pa.string()),
+        ("similarity", pa.float32()),
+    ]
+)

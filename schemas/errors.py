@@ -1,0 +1,5 @@
+"""The one error that users are meant to read."""
+
+
+class WordqeError(Exception):
+    """A fault in the input, the settings or the machine, never in one row. Its message is a single line."""

@@ -1,0 +1,43 @@
+"""Everything that decides what a worker makes of one language pair's rows."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Precision = Literal["fp32", "bf16", "fp16"]
+
+
+class Model(BaseModel):
+    """A hub name or a folder, pinned to a hub commit or to a hash of the folder's files."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    revision: str | None = None
+
+
+class Options(BaseModel):
+    """The plain settings that a recipe or a flag can change, with their defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    min_similarity: float = Field(default=0.7, ge=-1, le=1)
+    beam: int = Field(default=5, ge=1, le=15)
+    max_tokens: int = Field(default=128, ge=1, le=510, description="Subwords in a translation; twice that in a source")
+    approximate: bool = False
+    layer: int = Field(default=8, ge=0)
+    mass: float = Field(
+        default=0.02, gt=0, le=1, description="The share of words that transport moves, the paper's λ_m"
+    )
+    threshold: float = Field(default=0.37, ge=0, le=1, description="A soft label above it is OK, the paper's λ")
+
+
+class Settings(Options):
+    """One pair's options with its languages, models and precision resolved."""
+
+    src_lang: str
+    tgt_lang: str
+    translator: Model
+    encoder: Model
+    similarity: Model | None = Field(description="None turns the filter off")
+    precision: Precision
