@@ -6,6 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
+DEFAULT_SIMILARITY = "sentence-transformers/LaBSE"
+DEFAULT_TRANSLATOR = "facebook/m2m100_418M"
+DEFAULT_ENCODER = "microsoft/infoxlm-base"
+
+# Part of every fingerprint: raise it when the same settings would give other rows.
+METHOD_VERSION = 1
+
 
 class Model(BaseModel):
     """A hub name or a folder, pinned to a hub commit or to a hash of the folder's files."""
