@@ -18,6 +18,7 @@ class Reason(StrEnum):
     MT_LOOP = "mt_loop"
     MT_TOO_LONG = "mt_too_long"
     MT_UNKNOWN_TOKEN = "mt_unknown_token"
+    WORKER_CRASH = "worker_crash"
 
 
 _ORIGIN = [("id", pa.string()), ("input", pa.string()), ("line", pa.int64())]
