@@ -1,0 +1,47 @@
+"""Labelled sentences for a terminal."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+# Controls, line separators, the marks that reorder text, and surrogates, which can't be printed.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """The text on one line, with each character that could act on a terminal spelled as its escape.
+
+    rich still reads markup in a str: hand it `Text(plain(text))`, or print with `markup=False`.
+    """
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def show(row: Mapping[str, Any]) -> Table:
+    """One row of a dataset: its source, its reference, and the translation under each kind of label.
+
+    BAD words are red and in ⟦brackets⟧, so that they show without colour too. ‸ marks where TER misses words.
+    """
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column(overflow="fold")
+    table.add_row("source", Text(plain(row["src"])))
+    table.add_row("reference", Text(plain(row["ref"])))
+    table.add_row("MT, by OT", _tagged(row, row["ot_ok"]))
+    table.add_row("MT, by TER", _tagged(row, row["ter_ok"], row["ter_gap_ok"]))
+    return table
+
+
+def _tagged(row: Mapping[str, Any], word_ok: Sequence[bool], gap_ok: Sequence[bool] | None = None) -> Text:
+    mt, text, done = row["mt"], Text(), 0
+    for index, (span, ok) in enumerate(zip(row["mt_spans"], word_ok, strict=True)):
+        text.append(plain(mt[done : span["start"]]))
+        if gap_ok and not gap_ok[index]:
+            text.append("‸", "bold red")
+        word, done = plain(mt[span["start"] : span["stop"]]), span["stop"]
+        text.append(word if ok else f"⟦{word}⟧", "green" if ok else "bold red")
+    if gap_ok and not gap_ok[-1]:
+        text.append("‸", "bold red")
+    return text

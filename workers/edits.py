@@ -1,0 +1,52 @@
+"""The TER baseline: word and gap tags from tercom's alignment without shifts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+_UNPAIRED = -1
+
+
+def ter_tags(mt_words: Sequence[str], ref_words: Sequence[str]) -> tuple[list[bool], list[bool]]:
+    """Whether each of the n MT words is OK, and whether each of the n+1 gaps is.
+
+    Words are aligned ignoring case, but one that differs from its partner in case is BAD.
+    A gap is BAD where the reference has words that no MT word is aligned with.
+    """
+    ids: dict[str, int] = {}
+    words = np.array([ids.setdefault(word.lower(), len(ids)) for word in (*mt_words, *ref_words)], np.int32)
+    partners, gaps = _align(words, len(mt_words))
+    pairs = zip(mt_words, partners.tolist(), strict=True)
+    return [partner != _UNPAIRED and word == ref_words[partner] for word, partner in pairs], gaps.tolist()
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _align(words: NDArray[np.int32], n: int) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """Each MT word's partner in the reference, and the gap tags. `words` holds n MT words, then the reference."""
+    mt, ref = words[:n], words[n:]
+    m = len(ref)
+    distance = np.empty((n + 1, m + 1), np.int32)
+    distance[0] = np.arange(m + 1)
+    for i in range(n):
+        distance[i + 1, 0] = i + 1
+        for j in range(m):
+            distance[i + 1, j + 1] = min(
+                distance[i, j] + (mt[i] != ref[j]), distance[i, j + 1] + 1, distance[i + 1, j] + 1
+            )
+
+    partners = np.full(n, _UNPAIRED, np.int32)
+    gaps = np.ones(n + 1, np.bool_)
+    # Ties go as in tercom: from the end, a pair of words, then an extra MT word, then a missing one.
+    i, j = n, m
+    while i or j:
+        if i and j and distance[i, j] == distance[i - 1, j - 1] + (mt[i - 1] != ref[j - 1]):
+            i, j = i - 1, j - 1
+            partners[i] = j
+        elif i and distance[i, j] == distance[i - 1, j] + 1:
+            i -= 1
+        else:
+            j -= 1
+            gaps[i] = False
+    return partners, gaps
