@@ -13,6 +13,8 @@ class Reason(StrEnum):
     COPY = "copy"
     DUPLICATE = "duplicate"
     TOO_LONG = "too_long"
+    MALFORMED = "malformed"
+    EXCLUDED = "excluded"
     LOW_SIMILARITY = "low_similarity"
     MT_EMPTY = "mt_empty"
     MT_LOOP = "mt_loop"

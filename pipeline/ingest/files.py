@@ -1,0 +1,120 @@
+"""Users' files as streams of bytes: local or remote, compressed or inside a zip."""
+
+import codecs
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from glob import has_magic
+from typing import IO
+
+from fsspec import AbstractFileSystem
+from fsspec.compression import compr
+from fsspec.core import url_to_fs
+
+from ...schemas.errors import WordqeError
+
+BLOCK_BYTES = 4 << 20
+_COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:]*:[^?]*|[^/]*)@|\?.*")
+
+# Bytes that an encoding lacks come out as invalid UTF-8, so that their row is rejected like any other such row.
+codecs.register_error("wordqe-invalid", lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+def public(url: str) -> str:
+    """A path or URL without its user, password and query."""
+    return _CREDENTIALS.sub("", url) if "://" in url else url
+
+
+@dataclass(frozen=True, repr=False)
+class File:
+    storage: AbstractFileSystem
+    path: str
+    url: str
+    member: str = ""
+
+    def __repr__(self) -> str:
+        return "/".join(filter(None, [public(self.url), self.member]))
+
+    @property
+    def parts(self) -> list[str]:
+        """The folders and name, however the path was typed."""
+        whole = f"{public(self.storage.unstrip_protocol(self.path)).partition('://')[2]}/{self.member}"
+        return [part for part in whole.encode(errors="replace").decode().split("/") if part]
+
+    @property
+    def compression(self) -> str | None:
+        return _COMPRESSIONS.get(self.parts[-1].rpartition(".")[2].lower())
+
+    @property
+    def name(self) -> str:
+        """The file's name once decompressed."""
+        return self.parts[-1].rpartition(".")[0] if self.compression else self.parts[-1]
+
+    @property
+    def extension(self) -> str:
+        return self.name.rpartition(".")[2].lower()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with _reading(self.url, str(self)), ExitStack() as stack:
+            stream = stack.enter_context(self.storage.open(self.path, "rb"))
+            if self.member:
+                stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(self.member))
+            if self.compression:
+                stream = stack.enter_context(compr[self.compression](stream, mode="rb"))
+            yield stream
+
+    def blocks(self, encoding: str = "utf-8") -> Iterator[bytes]:
+        """The contents, as UTF-8 if they are in `encoding`."""
+        with self.open() as stream:
+            if is_utf8(encoding):
+                yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+            else:
+                text = io.TextIOWrapper(stream, encoding, "wordqe-invalid", newline="")
+                yield from iter(lambda: text.read(BLOCK_BYTES).encode(errors="surrogatepass"), b"")
+
+    def members(self) -> list["File"]:
+        """A zip's files, less the hidden ones that macOS adds."""
+        with self.open() as stream, zipfile.ZipFile(stream) as archive:
+            names = sorted(entry.filename for entry in archive.infolist() if not entry.is_dir())
+        return [replace(self, member=name) for name in names if not name.rpartition("/")[2].startswith(".")]
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+def expand(url: str) -> list[File]:
+    """The file at `url`, or those that match it as a glob, in order of name."""
+    with _reading(url, public(url)):
+        storage, path = url_to_fs(url)
+        if has_magic(path) and not url.startswith(("http://", "https://")) and not storage.isfile(path):
+            found = storage.glob(path, detail=True)
+            paths = sorted(match for match in found if found[match]["type"] != "directory")
+            if not paths:
+                raise WordqeError(f"{public(url)}: no file matches this pattern")
+            return [File(storage, match, storage.unstrip_protocol(match) if "://" in url else match) for match in paths]
+        kind = storage.info(path)["type"]
+    if kind == "directory":
+        raise WordqeError(f"{public(url)} is a folder; name its files, or give a pattern such as '*.tsv' in it")
+    if kind != "file":
+        raise WordqeError(f"{public(url)} is not a regular file; save it as one, since a build reads its input twice")
+    return [File(storage, path, url)]
+
+
+@contextmanager
+def _reading(url: str, shown: str) -> Iterator[None]:
+    try:
+        yield
+    except (WordqeError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise WordqeError(f"{shown}: no such file") from None
+    except Exception as error:  # Each store and each decompressor has errors of its own.
+        # Their messages may quote any part of the URL.
+        cause = " ".join(str(error).split()) if url == public(url) else ""
+        raise WordqeError(f"{shown} can't be read: {cause or type(error).__name__}") from None

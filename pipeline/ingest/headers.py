@@ -1,0 +1,88 @@
+"""Which columns of a table hold the source and the reference."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ...schemas.errors import WordqeError
+from ...schemas.languages import Pair, language_name, language_of
+from .sources import Source
+
+_ROLES = ({"src", "source", "original"}, {"ref", "reference", "tgt", "trg", "target", "translation"})
+_FILLERS = {"text", "sentence", "sent", "segment", "string", "column", "col"}
+_LABEL_WORDS = _FILLERS.union(*_ROLES)
+_SIDES = ("source", "reference")
+
+
+def choose_columns(names: Sequence[str], source: Source) -> list[int]:
+    """The places of the source and the reference among a table's column names."""
+    matches = matching_columns(names, source)
+    for side, places in enumerate(matches):
+        wanted = source.corpus.columns[side] if source.corpus.columns else None
+        if len(places) != 1:
+            what = f"is {wanted!r}" if wanted else f"is named for the {_SIDES[side]} ({source.pair[side]})"
+            listed = ", ".join(repr(name.strip()[:40]) for name in names[:12])
+            raise WordqeError(
+                f"{source}: {'more than one' if places else 'no'} column {what} among {listed}; "
+                "choose two by name or number with --columns SOURCE,REFERENCE"
+            )
+    if matches[0] == matches[1]:
+        raise WordqeError(f"{source}: one column is both source and reference; choose two with --columns")
+    return [places[0] for places in matches]
+
+
+def matching_columns(names: Sequence[str], source: Source) -> list[list[int]]:
+    """For each side, the columns that the user chose, or else those named for its language, or else for its role."""
+    if source.corpus.columns:
+        return [_chosen(names, wanted) for wanted in source.corpus.columns]
+    labels = [_parse(name, source.pair) for name in names]
+    return [
+        [place for place, (_, language) in enumerate(labels) if language == source.pair[side]]
+        or [place for place, (words, language) in enumerate(labels) if words & _ROLES[side] and language == ""]
+        for side in (0, 1)
+    ]
+
+
+def is_header(cells: Sequence[str], source: Source) -> bool:
+    """Whether a row holds column names and not sentences."""
+    named = [wanted for wanted in source.corpus.columns or () if isinstance(wanted, str)]
+    if named:
+        return all(_chosen(cells, wanted) for wanted in named)
+    labels = {cell.strip().casefold(): _parse(cell, source.pair) for cell in cells}
+    known = [(words, language) for words, language in labels.values() if language or (words and language == "")]
+    # Short sentences can spell language codes, as in `No` and `So`: one of the names must be the pair's or a role.
+    return len(known) >= 2 and any(words or language in source.pair for words, language in known)
+
+
+def _chosen(names: Sequence[str], wanted: int | str) -> list[int]:
+    if isinstance(wanted, int):
+        return [wanted - 1] if wanted <= len(names) else []
+    for form in (str, _folded, lambda name: language_of(name) or _folded(name)):
+        if places := [place for place, name in enumerate(names) if form(name) == form(wanted)]:
+            return places
+    return []
+
+
+def _folded(name: str) -> str:
+    return "".join(re.split(r"[\W_]+", name.casefold()))
+
+
+def _parse(name: str, pair: Pair) -> tuple[set[str], str | None]:
+    """`Source text (en-US)` gives ({source, text}, en). The language is "" if none is named, None for other words."""
+    if len(name) > 60:
+        return set(), None
+    words = re.findall(r"[^\s_.:/()\[\]#*\ufeff-]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).casefold())
+    label = {word.rstrip("0123456789") for word in words} & _LABEL_WORDS
+    rest = [word for word in words if word.rstrip("0123456789") not in _LABEL_WORDS]
+    if not rest:
+        return label, ""
+    spelled = _spellings(pair).get(" ".join(rest)) or _spellings(pair).get(_folded(name.partition("(")[0]))
+    language = spelled or language_of("-".join(rest))
+    # Most three-letter words are the code of some small language.
+    return label, language if language and (language in pair or len(language) == 2) else None
+
+
+@lru_cache
+def _spellings(pair: Pair) -> dict[str, str]:
+    """The pair's languages by their names in English and in either of them."""
+    return {language_name(code, tongue).casefold(): code for code in pair for tongue in ("en", *pair)}

@@ -1,0 +1,104 @@
+"""Lines of text, and corpora of two line-aligned files."""
+
+import codecs
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...schemas.errors import WordqeError
+from .batches import LINE_LIMIT, MAX_LINE_BYTES, batch
+from .files import File
+from .sources import Source
+
+_BLANK = r"^[ \t\r\n]*$"
+
+
+def line_arrays(file: File, encoding: str) -> Iterator[pa.Array]:
+    """The file's lines as bytes, each with its line end. Only \\n ends a line: sentences hold \\r and U+2028."""
+    blocks = file.blocks(encoding)
+    rest = b""
+    while len(rest) < 1024 and (block := next(blocks, b"")):
+        rest += block
+    _refuse_binary(file, rest[:4096], encoding)
+    rest, count = rest.removeprefix(codecs.BOM_UTF8), 0
+    for block in chain([b""], blocks):
+        data = rest + block
+        offsets = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1).astype(np.int32)
+        rest = data[offsets[-1] :]
+        too_long = np.flatnonzero(np.diff(offsets, append=len(data)) > MAX_LINE_BYTES)
+        if too_long.size:
+            _refuse_carriage_returns(file, data, count)
+            raise WordqeError(
+                f"{file}, line {count + too_long[0] + 1}: longer than {LINE_LIMIT}; put each sentence on its own line"
+            )
+        if len(offsets) > 1:
+            count += len(offsets) - 1
+            yield pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
+    if rest:
+        _refuse_carriage_returns(file, rest, count)
+        yield pa.array([rest])
+
+
+def text_lines(file: File, encoding: str) -> Iterator[str]:
+    """The file's lines one by one, with invalid bytes as lone surrogates."""
+    for lines in line_arrays(file, encoding):
+        for line in lines.to_numpy(zero_copy_only=False):
+            yield line.decode(errors="surrogateescape")
+
+
+def is_blank(lines: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(lines, _BLANK)
+
+
+def read_aligned(source: Source) -> Iterator[pa.Table]:
+    """Line n of the first file with line n of the second. Only blank lines may follow the shorter file's end."""
+    streams = [line_arrays(file, source.corpus.encoding) for file in source.files]
+    held = [next(stream, None) for stream in streams]
+    paired = 0
+    while held[0] is not None and held[1] is not None:
+        size = min(len(held[0]), len(held[1]))
+        rows = batch(held[0][:size], held[1][:size])
+        if not paired and source.corpus.format is None:
+            _refuse_tables(source, rows)
+        yield rows
+        paired += size
+        held = [
+            lines[size:] if lines is not None and len(lines) > size else next(stream, None)
+            for lines, stream in zip(held, streams, strict=True)
+        ]
+    counts, stray = [paired, paired], False
+    for side, first in enumerate(held):
+        for lines in chain([] if first is None else [first], streams[side]):
+            counts[side] += len(lines)
+            stray = stray or not pc.all(is_blank(lines)).as_py()
+    if stray:
+        raise WordqeError(
+            f"{source.files[0]} has {counts[0]} lines and {source.files[1]} has {counts[1]}, so line {paired + 1} has "
+            "no partner; line-aligned files must have the same number of lines"
+        )
+
+
+def _refuse_tables(source: Source, rows: pa.Table) -> None:
+    """Two tables named *.txt would pair whole rows with each other."""
+    tabbed = [pc.match_substring_regex(side[:100], r"\S *\t *\S") for side in rows.columns]
+    if len(rows) > 1 and all(pc.mean(side).as_py() > 0.9 for side in tabbed):
+        raise WordqeError(
+            f"{source} have a tab in nearly every line; pass --format tsv if they are two tables, "
+            "or --format lines if they are a source and its reference"
+        )
+
+
+def _refuse_binary(file: File, head: bytes, encoding: str) -> None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head.count(0) > max(2, len(head) // 8):
+        raise WordqeError(
+            f"{file}, line 1: not {encoding} text; if it is UTF-16, pass --encoding utf-16 (or utf-16-le), "
+            "and if it is compressed or Parquet, give it the matching extension"
+        )
+
+
+def _refuse_carriage_returns(file: File, data: bytes, lines_before: int) -> None:
+    if not lines_before and b"\n" not in data and b"\r" in data.strip():
+        raise WordqeError(f"{file}, line 1: its lines end in a carriage return alone; save it with LF or CRLF")

@@ -1,0 +1,101 @@
+"""Which of the named files are tables, and which belong together as source and reference."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ...schemas.errors import WordqeError
+from ...schemas.inputs import Corpus, Format
+from ...schemas.languages import Pair, language_of
+from .files import File, expand
+
+TABLE_EXTENSIONS: dict[str, Format] = {
+    "tsv": "tsv",
+    "tab": "tsv",
+    "csv": "csv",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+    "tmx": "tmx",
+}
+_UNREADABLE = {"xlsx", "xls", "ods", "docx", "pdf", "tar", "tgz", "7z", "rar", "sgm", "xliff", "xlf"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One table, or a source file and its reference file, and how to read it."""
+
+    files: tuple[File, ...]
+    format: Format
+    corpus: Corpus
+    pair: Pair
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.files))
+
+
+def find_sources(corpus: Corpus, pair: Pair) -> list[Source]:
+    """The corpus's sources, in the order of its files."""
+    files = [file for url in corpus.files for file in expand(url)]
+    texts = [file for file in files if file.extension != "zip" and _format(file, corpus) == "lines"]
+    couples = _couples(texts, pair, in_order=len(texts) == len(files) == len(corpus.files) == 2)
+    sources = []
+    for file in files:
+        if file.extension == "zip":
+            sources += _in_zip(file, corpus, pair)
+        elif file not in texts:
+            sources.append(Source((file,), _format(file, corpus), corpus, pair))
+        elif file in couples:
+            sources.append(Source((file, couples[file]), "lines", corpus, pair))
+        elif len(files) == 1 and corpus.format is None:
+            sources.append(Source((file,), "tsv", corpus, pair))
+        elif file not in couples.values():
+            raise WordqeError(
+                f"{file} has no partner; give a source file and its reference file, name them as in "
+                f"news.{pair[0]} and news.{pair[1]}, or pass --format tsv if it is a table"
+            )
+    return sources
+
+
+def refuse_unreadable(file: File) -> None:
+    if file.extension in _UNREADABLE:
+        raise WordqeError(f"{file}: .{file.extension} files can't be read; unpack it, or save it as TSV, CSV or TMX")
+
+
+def _format(file: File, corpus: Corpus) -> Format:
+    refuse_unreadable(file)
+    return corpus.format or TABLE_EXTENSIONS.get(file.extension, "lines")
+
+
+def _couples(texts: list[File], pair: Pair, in_order: bool = False) -> dict[File, File]:
+    """Each source file's reference file: the one whose path differs only in its language."""
+    by_stem: defaultdict[tuple[str, ...], tuple[list[File], list[File]]] = defaultdict(lambda: ([], []))
+    for file in texts:
+        pieces = file.name.split(".")
+        for place in reversed(range(len(pieces))):
+            if (language := language_of(pieces[place])) in pair:
+                stem = (*file.parts[:-1], *pieces[:place], "", *pieces[place + 1 :])
+                by_stem[stem][pair.index(language)].append(file)
+                break
+    couples = {src[0]: ref[0] for src, ref in by_stem.values() if len(src) == len(ref) == 1}
+    if not in_order:
+        return couples
+    if texts[1] in couples:
+        raise WordqeError(
+            f"{texts[0]} and {texts[1]} look swapped: for {pair[0]}-{pair[1]}, give the {pair[0]} file first"
+        )
+    return {texts[0]: texts[1]}
+
+
+def _in_zip(archive: File, corpus: Corpus, pair: Pair) -> list[Source]:
+    """An OPUS zip's line-aligned files, or else a zip's tables. The README, licence and ids are left aside."""
+    members = archive.members()
+    couples = _couples([file for file in members if file.extension not in TABLE_EXTENSIONS], pair)
+    if couples and corpus.format in (None, "lines"):
+        return [Source(couple, "lines", corpus, pair) for couple in couples.items()]
+    tables = [file for file in members if file.extension in TABLE_EXTENSIONS]
+    if not tables or corpus.format == "lines":
+        held = ", ".join(repr(file.member) for file in members[:8]) or "nothing"
+        raise WordqeError(f"{archive} has no table and no files named *.{pair[0]} and *.{pair[1]}; it holds {held}")
+    return [Source((file,), _format(file, corpus), corpus, pair) for file in tables]

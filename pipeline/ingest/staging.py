@@ -1,0 +1,96 @@
+"""The second pass: reject, deduplicate and cut into shards."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...schemas.columns import REJECTS, STAGED, Reason
+from ...schemas.errors import WordqeError
+from .duplicates import SeenPairs
+from .exclusions import Exclusions
+from .inputs import Digest, Input
+from .rows import FAULTS, read_rows
+
+_REASONS = pa.array([reason and reason.value for reason in FAULTS], pa.string())
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    rows: pa.Table
+    rejects: pa.Table
+
+
+def shards(
+    inputs: Sequence[Input], shard_size: int, excluded: Exclusions | None = None, wanted: Collection[int] | None = None
+) -> Iterator[Shard]:
+    """The wanted shards of one pair's inputs, in order. Reading stops after the last of them."""
+    last = sum(one.shard_count(shard_size) for one in inputs) - 1 if wanted is None else max(wanted, default=-1)
+    if last < 0:
+        return
+    seen = SeenPairs(sum(one.rows for one in inputs))
+    index = 0
+    for number, one in enumerate(inputs, start=1):
+        for rows in _cut((_screen(rows, seen, excluded) for rows in _reread(one)), shard_size):
+            if wanted is None or index in wanted:
+                yield _shard(index, rows, one, number)
+            if index == last:
+                return
+            index += 1
+
+
+def _reread(one: Input) -> Iterator[pa.Table]:
+    """The surveyed rows again. The last of them come only once all are known to be the same."""
+    digest, count = Digest(), 0
+    for rows in read_rows(one.source, one.rows):
+        digest.update(rows)
+        count += len(rows)
+        if count == one.rows and str(digest) != one.digest:
+            break
+        yield rows
+    if str(digest) != one.digest:
+        raise WordqeError(f"{one.source} changed during the build; build it again into an empty folder")
+
+
+def _screen(rows: pa.Table, seen: SeenPairs, excluded: Exclusions | None) -> pa.Table:
+    fault = rows["fault"].to_numpy().copy()
+    if excluded is not None:
+        fault[(fault == 0) & excluded.match(rows)] = FAULTS.index(Reason.EXCLUDED)
+    fault[seen.add(rows["src"], rows["ref"], fault == 0)] = FAULTS.index(Reason.DUPLICATE)
+    return rows.drop_columns("fault").append_column("fault", pa.array(fault))
+
+
+def _cut(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    held = None
+    for table in tables:
+        held = table if held is None else pa.concat_tables([held, table])
+        while len(held) >= size:
+            yield held[:size]
+            held = held[size:]
+    if held:
+        yield held
+
+
+def _shard(index: int, rows: pa.Table, one: Input, number: int) -> Shard:
+    prefix = f"{'-'.join(one.source.pair)}/{number}/"
+    table = pa.table(
+        {
+            "id": pc.binary_join_element_wise(prefix, rows["line"].cast(pa.string()), ""),
+            "input": pa.repeat(one.name, len(rows)),
+            "line": rows["line"],
+            "src": rows["src"],
+            "ref": rows["ref"],
+            "reason": _REASONS.take(rows["fault"]),
+            "mt": pa.nulls(len(rows), pa.string()),
+            "similarity": pa.nulls(len(rows), pa.float32()),
+        }
+    )
+    kept = np.asarray(rows["fault"]) == 0
+    return Shard(
+        index,
+        table.select(STAGED.names).filter(kept).combine_chunks(),
+        table.select(REJECTS.names).filter(~kept).combine_chunks(),
+    )

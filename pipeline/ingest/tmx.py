@@ -1,0 +1,109 @@
+"""Translation memories in TMX: a row for each translation unit."""
+
+from collections.abc import Iterator
+from typing import NoReturn
+from xml.parsers.expat import ErrorString, ExpatError, ParserCreate
+
+import pyarrow as pa
+
+from ...schemas.errors import WordqeError
+from .batches import LINE_LIMIT, MAX_LINE_BYTES, RawRow, batched
+from .files import is_utf8
+from .headers import matching_columns
+from .sources import Source
+
+# These hold the original document's formatting codes, not its text.
+_CODES = {"bpt", "ept", "it", "ph", "ut"}
+
+
+def read_tmx(source: Source) -> Iterator[pa.Table]:
+    return batched(_Memory(source).rows())
+
+
+class _Memory:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.parser = ParserCreate(None if is_utf8(source.corpus.encoding) else "utf-8")
+        self.parser.buffer_text = True
+        self.parser.StartElementHandler = self._start
+        self.parser.EndElementHandler = self._end
+        self.parser.CharacterDataHandler = self._text
+        self.parser.EntityDeclHandler = self.parser.SkippedEntityHandler = self._entity
+        self.parser.AttlistDeclHandler = self._entity
+        self.done: list[RawRow] = []
+        self.variants: list[tuple[str, list[str]]] = []  # The open unit's language tags and pieces of text.
+        self.places: dict[tuple[str, ...], list[list[int]]] = {}
+        self.in_segment = False
+        self.codes = 0
+        self.unit_start = 0
+
+    def rows(self) -> Iterator[RawRow]:
+        fed = 0
+        for block in self.source.files[0].blocks(self.source.corpus.encoding):
+            self._feed(block)
+            fed += len(block)
+            self._check_size(fed)
+            yield from self.done
+            self.done.clear()
+        self._feed(b"")
+        yield from self.done
+        if self.places and not any(all(places) for places in self.places.values()):
+            wanted = " and ".join(map(str, self.source.corpus.columns or self.source.pair))
+            found = ", ".join(map(repr, sorted({tag[:20] for tags in self.places for tag in tags})[:12]))
+            raise WordqeError(f"{self.source}: no unit has both {wanted}; its languages are {found}; check --pair")
+
+    def _feed(self, block: bytes) -> None:
+        try:
+            self.parser.Parse(block, not block)
+        except ExpatError as error:
+            self._refuse(f"not well-formed XML ({ErrorString(error.code)}); repair it, or check --encoding")
+        except (ValueError, LookupError):
+            self._refuse("XML parsers don't know the encoding that it declares; name it with --encoding")
+
+    def _start(self, name: str, attributes: dict[str, str]) -> None:
+        if self.in_segment:
+            self.codes += name in _CODES
+        elif name == "tuv":
+            self.variants.append((attributes.get("xml:lang") or attributes.get("lang", ""), []))
+        elif name == "seg":
+            self.in_segment = bool(self.variants)
+
+    def _text(self, text: str) -> None:
+        if self.in_segment and not self.codes:
+            self.variants[-1][1].append(text)
+
+    def _end(self, name: str) -> None:
+        if name == "seg":
+            self.in_segment = False
+        elif self.in_segment:
+            self.codes -= name in _CODES
+        elif name == "tu":
+            self._check_size(self.parser.CurrentByteIndex)
+            self.done.append(self._row())
+            self.variants, self.unit_start = [], self.parser.CurrentByteIndex
+
+    def _row(self) -> RawRow:
+        tags = tuple(tag for tag, _ in self.variants)
+        if tags not in self.places:
+            self.places[tags] = matching_columns(tags, self.source)
+        texts = []
+        for places in self.places[tags]:
+            if len({tags[place] for place in places}) > 1:
+                self._refuse(
+                    f"a unit has both {tags[places[0]]!r} and {tags[places[-1]]!r}; "
+                    "choose the two language tags with --columns SOURCE,REFERENCE"
+                )
+            if len(places) > 1:
+                return "\t".join("".join(pieces) for _, pieces in self.variants), None
+            texts.append("".join(self.variants[places[0]][1]) if places else "")
+        return texts[0], texts[1]
+
+    def _check_size(self, position: int) -> None:
+        if position - self.unit_start > MAX_LINE_BYTES:
+            self._refuse(f"a translation unit is longer than {LINE_LIMIT}; check that the file is TMX")
+
+    def _entity(self, name: str, *_: object) -> None:
+        self._refuse(f"{name[:40]!r} needs a DTD; entities are never expanded, so write the text out and drop the DTD")
+
+    def _refuse(self, cause: str) -> NoReturn:
+        raise WordqeError(f"{self.source}, line {self.parser.CurrentLineNumber}: {cause}") from None

@@ -1,0 +1,57 @@
+"""A corpus as the command line or a recipe names it."""
+
+import io
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Format = Literal["lines", "tsv", "csv", "jsonl", "parquet", "tmx"]
+Column = Annotated[int, Field(ge=1, strict=True)] | Annotated[str, Field(min_length=1)]
+
+
+class Corpus(BaseModel):
+    """Files that are read the same way. A bare path, or a list of paths, stands for `files`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    files: tuple[str, ...] = Field(
+        min_length=1, description="Two line-aligned files, or tables and OPUS zips: paths, URLs or globs"
+    )
+    format: Format | None = Field(default=None, description="By default, from the file names")
+    columns: tuple[Column, Column] | None = Field(
+        default=None, description="A table's source and reference, by name or by number from 1, as in 'en,de' or '3,4'"
+    )
+    header: bool | None = Field(
+        default=None, description="Whether a TSV or CSV has a header; by default, if its column names are recognised"
+    )
+    encoding: str = "utf-8"
+    limit: int | None = Field(default=None, ge=1, description="Read only the first rows of these files, taken together")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_paths(cls, value: Any) -> Any:
+        return {"files": value} if isinstance(value, str | list | tuple) else value
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _one_file(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _from_flag(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        names = [name.strip() for name in value.split(",")]
+        if len(names) != 2:
+            raise ValueError("give two columns, the source and the reference, as in 'en,de' or '3,4'")
+        return [int(name) if name.isdecimal() else name for name in names]
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), value)
+        except LookupError:
+            raise ValueError(f"{value!r} is no text encoding; try one such as cp1252, utf-16 or gb18030") from None
+        return value
