@@ -1,0 +1,59 @@
+"""The encoder's input for labelling: `<s> MT </s> source </s> reference </s>`, tokenized word by word."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from ..schemas.errors import WordqeError
+from ..schemas.settings import Settings
+from .architectures import ENCODERS, check_architecture, position_count
+from .hub import pretrained
+from .subwords import Subwords
+from .words import unspaced
+
+_REMEMBERED_WORDS = 1 << 17
+
+
+class Joint(NamedTuple):
+    ids: list[int]
+    mt_pieces: list[int]  # subwords in each word
+    ref_pieces: list[int]
+
+
+@lru_cache(maxsize=2)
+def joiner_for(settings: Settings) -> "Joiner":
+    return Joiner(settings)
+
+
+class Joiner:
+    """Making one checks that the encoder can do the job."""
+
+    def __init__(self, settings: Settings) -> None:
+        name, config = settings.encoder.name, pretrained("AutoConfig", settings.encoder)
+        check_architecture(name, config, ENCODERS)
+        if settings.layer > config.num_hidden_layers:
+            raise WordqeError(f"{name} has {config.num_hidden_layers} layers, so --layer can't be {settings.layer}")
+        tokenizer = pretrained("AutoTokenizer", settings.encoder)
+        self.subwords, self.longest = Subwords(tokenizer), position_count(config)
+        self.first, self.separator = tokenizer.cls_token_id, tokenizer.sep_token_id
+        self.bare_space = self.subwords.tokenizer.backend_tokenizer.token_to_id("▁")
+        self.source, self.target = (self._pieces_in(language) for language in (settings.src_lang, settings.tgt_lang))
+
+    def __call__(self, mt_words: Sequence[str], src_words: Sequence[str], ref_words: Sequence[str]) -> Joint:
+        mt, src, ref = [*map(self.target, mt_words)], map(self.source, src_words), [*map(self.target, ref_words)]
+        end = [self.separator]
+        ids = [self.first, *chain(*mt, end, *src, end, *ref, end)]
+        return Joint(ids, [*map(len, mt)], [*map(len, ref)])
+
+    def _pieces_in(self, language: str) -> Callable[[str], list[int]]:
+        # Where no space stands before a word in running text, the encoder should not be shown one.
+        dropped = self.bare_space if unspaced(language) else None
+
+        @lru_cache(maxsize=_REMEMBERED_WORDS)
+        def pieces(word: str) -> list[int]:
+            [ids] = self.subwords([word])
+            # A word of only zero-width characters has no subword, and still needs a vector.
+            return [token for token in ids if token != dropped] or [self.subwords.unknown]
+
+        return pieces

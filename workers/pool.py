@@ -1,0 +1,79 @@
+"""Child processes for text work. In a thread it would hold the GIL, and the GPU would wait for its next step."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+from joblib.externals.loky import ProcessPoolExecutor
+
+from ..schemas.settings import Settings
+
+TextStage = Callable[[pa.Table, Settings], pa.Table]
+
+# Jobs in flight beside a GPU: one on it, one in text work, and one ready for its turn.
+GPU_LANES = 3
+_CHUNK_ROWS = 500
+_GPU_PROCESSES = 4
+
+
+class TextPool:
+    """Beside a CPU that the models keep busy there is nothing to gain, and stages run in the caller."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        self.processes = _GPU_PROCESSES if on_gpu else 0
+        self._executor: ProcessPoolExecutor | None = None
+        self._lock = threading.Lock()
+
+    def start(self, warm_up: Callable[[Settings], None], settings: Settings) -> None:
+        """Have the children load their tokenizers now, while the caller loads its models."""
+        for _ in range(self.processes):
+            self._started().submit(warm_up, settings)
+
+    def run(self, stage: TextStage, rows: pa.Table, settings: Settings, reads: list[str]) -> pa.Table:
+        """The rows with the columns that the stage makes from those that it `reads`."""
+        given = rows.select(reads)
+        if not self.processes or len(rows) <= _CHUNK_ROWS:
+            made = stage(given, settings)
+        else:
+            # `take` copies: a slice would be pickled with the whole of its parent.
+            chunks = (range(at, min(at + _CHUNK_ROWS, len(rows))) for at in range(0, len(rows), _CHUNK_ROWS))
+            jobs = [self._started().submit(stage, given.take(np.array(chunk)), settings) for chunk in chunks]
+            made = pa.concat_tables([job.result() for job in jobs])
+        return with_columns(rows, **dict(zip(made.column_names, made.columns, strict=True)))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._executor:
+                self._executor.shutdown(kill_workers=True)
+            self._executor = None
+
+    def _started(self) -> ProcessPoolExecutor:
+        # loky, unlike multiprocessing, doesn't run the user's script again in each child.
+        with self._lock:
+            if self._executor is None:
+                env = {"CUDA_VISIBLE_DEVICES": "", "TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1"}
+                self._executor = ProcessPoolExecutor(
+                    self.processes, initializer=_follow, initargs=(os.getpid(),), env=env
+                )
+            return self._executor
+
+
+def with_columns(rows: pa.Table, **columns: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """The table with these columns added or replaced."""
+    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,141 @@
+"""How each family of translators is told the languages, and how its output is read."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from langcodes import Language
+
+from ..schemas.columns import Reason
+from ..schemas.errors import WordqeError
+from ..schemas.languages import language_of
+from ..schemas.settings import Model, Settings
+from .architectures import TRANSLATORS, check_architecture, position_count
+from .hub import pretrained
+from .subwords import Subwords
+
+# A stretch of subwords that comes at least three times running.
+_REPEAT = re.compile(r"(.+?)\1{2,}", re.DOTALL)
+_LOOP_SUBWORDS = 12
+_NLLB_OR_MBART_CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]+")
+# Room for the language tokens or the task's words around a source.
+_FRAME = 24
+
+
+class Translation(NamedTuple):
+    text: str
+    fault: Reason | None = None
+
+
+def source_limit(settings: Settings) -> int:
+    """The most tokens in a framed source, whatever the languages."""
+    return 2 * settings.max_tokens + _FRAME
+
+
+@lru_cache(maxsize=8)
+def prompt_for(settings: Settings) -> "Prompt":
+    return Prompt(settings.translator, settings.src_lang, settings.tgt_lang, settings.max_tokens)
+
+
+class Prompt:
+    """One translator's text conventions for one pair. Making it checks that the model can do the job."""
+
+    def __init__(self, model: Model, src_lang: str, tgt_lang: str, max_tokens: int) -> None:
+        config = pretrained("AutoConfig", model)
+        check_architecture(model.name, config, TRANSLATORS)
+        self.name, self.tokenizer = model.name, pretrained("AutoTokenizer", model)
+        self.subwords, self.eos = Subwords(self.tokenizer), config.eos_token_id
+        self.known = len(self.tokenizer)
+        self.before: list[int] = []
+        self.after: list[int] = [self.eos]
+        self.prefix: list[int] = [config.decoder_start_token_id]  # what the decoder is made to begin with
+        if config.model_type == "t5":
+            self._name_task(config, src_lang, tgt_lang)
+        elif config.model_type == "marian":
+            self._name_target(src_lang, tgt_lang)
+        elif config.model_type == "bart":
+            self.before = [self.tokenizer.bos_token_id]
+            self.prefix += self.before
+        else:
+            self._name_languages(src_lang, tgt_lang)
+        positions, frame = position_count(config), len(self.before) + len(self.after)
+        if max_tokens + len(self.prefix) + 1 > positions:
+            raise WordqeError(f"{self.name} has only {positions} positions; lower --max-tokens")
+        self.longest_source = min(2 * max_tokens + min(frame, _FRAME), positions)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self.before + ids + self.after for ids in self.subwords(texts)]
+
+    def read(self, output: list[int], source: list[int]) -> Translation:
+        """The text of a hypothesis, and what is wrong with it if it is no usable translation."""
+        ended = output[-1] == self.eos
+        ids = [token for token in output if token not in self.subwords.control]
+        readable = [token for token in ids if token < self.known]
+        text = " ".join(self._decode(readable).split())
+        repeated = _repeated(ids)
+        # A source may repeat itself too, as in a row of dots or a chant.
+        if repeated >= _LOOP_SUBWORDS and (not ended or repeated > 2 * _repeated(source)):
+            return Translation(text, Reason.MT_LOOP)
+        if not ended:
+            return Translation(text, Reason.MT_TOO_LONG)
+        if len(readable) < len(ids) or self.subwords.unknown in ids:
+            return Translation(text, Reason.MT_UNKNOWN_TOKEN)
+        return Translation(text, None if text else Reason.MT_EMPTY)
+
+    def _decode(self, ids: list[int]) -> str:
+        if type(self.tokenizer).__name__ == "M2M100Tokenizer":
+            # Its own `decode` lists its hundred special tokens anew for every sentence.
+            return str(self.tokenizer.sp_model.decode_pieces([self.tokenizer.decoder[token] for token in ids]))
+        return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    def _name_languages(self, src_lang: str, tgt_lang: str) -> None:
+        """M2M-100, NLLB and mBART have a token for each language."""
+        tokenizer = self.tokenizer
+        added = [token for token in tokenizer.get_added_vocab() if _NLLB_OR_MBART_CODE.fullmatch(token)]
+        codes = getattr(tokenizer, "lang_code_to_id", None) or {c: tokenizer.convert_tokens_to_ids(c) for c in added}
+        self.subwords.control |= {*codes.values()}
+        tokenizer.src_lang = self._code(src_lang, codes)
+        self.before, self.after = tokenizer.prefix_tokens, tokenizer.suffix_tokens
+        target = codes[self._code(tgt_lang, codes)]
+        # The first mBART starts from the language's token; its successors are forced to say it.
+        self.prefix = [target] if type(tokenizer).__name__ == "MBartTokenizer" else [*self.prefix, target]
+        if hasattr(tokenizer, "encoder_size"):
+            self.known = tokenizer.encoder_size
+
+    def _name_target(self, src_lang: str, tgt_lang: str) -> None:
+        """Marian models are made for one pair, or for several with a `>>de<<` token before the source."""
+        tokenizer = self.tokenizer
+        targets = {token[2:-2]: tokenizer.convert_tokens_to_ids(token) for token in tokenizer.supported_language_codes}
+        self.subwords.control |= {*targets.values()}
+        if targets:
+            self.before = [targets[self._code(tgt_lang, targets)]]
+        for language, declared in (src_lang, tokenizer.source_lang), (tgt_lang, not targets and tokenizer.target_lang):
+            codes = declared.split("+") if declared else []
+            # A group's name, such as ROMANCE, gem or mul, says too little to refuse a language.
+            if codes and all(len(language_of(code) or "") == 2 for code in codes):
+                self._code(language, codes)
+
+    def _name_task(self, config: Any, src_lang: str, tgt_lang: str) -> None:
+        """T5 is asked in words, which its configuration lists."""
+        tasks = getattr(config, "task_specific_params", None) or {}
+        if not (task := tasks.get(f"translation_{src_lang}_to_{tgt_lang}")):
+            pairs = [name[12:].replace("_to_", "-") for name in tasks if name.startswith("translation_")]
+            offered = ", ".join(pairs) or "no pair in its config.json's task_specific_params"
+            raise WordqeError(f"{self.name} does not translate {src_lang}-{tgt_lang}; it has {offered}")
+        [self.before] = self.subwords([task.get("prefix", "").strip()])
+
+    def _code(self, language: str, codes: Iterable[str]) -> str:
+        """The model's name for a language: in its usual script and its standard form, where there are several."""
+        codes = list(codes)
+        matches = [code for code in codes if language in (code, language_of(code.split("_")[0]))]
+        if not matches:
+            some = ", ".join(codes[:6]) + (f" and {len(codes) - 6} more" if len(codes) > 6 else "")
+            raise WordqeError(f"{self.name} does not have the language {language}; it has {some or 'none'}")
+        script = Language.get(language).maximize().script
+        return max(matches, key=lambda code: (code == language, code.endswith(f"_{script}")))
+
+
+def _repeated(ids: list[int]) -> int:
+    """The length of the longest stretch that is one piece said over and over."""
+    return max((len(match[0]) for match in _REPEAT.finditer("".join(map(chr, ids)))), default=0)

@@ -1,0 +1,69 @@
+"""The cosine between a source and its reference under a sentence-transformers model, LaBSE by default."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch.nn.functional import cosine_similarity
+
+from ..schemas.errors import WordqeError
+from ..schemas.settings import Model
+from . import architectures, hub
+from .batches import Packed, Progress, TokenBudget, lengths_of
+from .device import upload
+from .linear import Arithmetic
+from .subwords import Subwords
+
+
+class Similarity:
+    """The library loads and defines the model. Its Transformer runs on our layers, without padding."""
+
+    @torch.inference_mode()
+    def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
+        from sentence_transformers import SentenceTransformer
+
+        with hub.loading(model.name):
+            body, *head = SentenceTransformer(model.name, device="cpu", revision=hub.revision(model))
+        network = getattr(body, "auto_model", None)
+        if network is None or not head:
+            raise WordqeError(f"{model.name}: the filter needs a Transformer followed by pooling, as LaBSE has")
+        architectures.check_architecture(model.name, network.config, architectures.ENCODERS)
+        self.device, self.budget = arithmetic.device, TokenBudget(arithmetic.device)
+        self.stack = architectures.encoder(network, arithmetic)
+        self.head = torch.nn.Sequential(*head).float().to(self.device).eval()
+        self.first_only = getattr(head[0], "pooling_mode", None) == "cls"
+        self.subwords = Subwords(body.tokenizer)
+        self.longest = min(body.max_seq_length, architectures.position_count(network.config))
+
+    def tokenize(self, texts: Sequence[str]) -> pa.ListArray:
+        tokenizer = self.subwords.tokenizer
+        first, last = [tokenizer.cls_token_id], [tokenizer.sep_token_id]
+        return pa.array([first + ids + last for ids in self.subwords(texts)], pa.list_(pa.int32()))
+
+    @torch.inference_mode()
+    def __call__(
+        self, sources: pa.ListArray, references: pa.ListArray, progress: Progress | None = None
+    ) -> npt.NDArray[np.float32]:
+        """Cosines of tokenized pairs. Only the first `longest` tokens of a side count."""
+        if not len(sources):
+            return np.empty(0, np.float32)
+        texts = pc.list_slice(pa.concat_arrays([sources, references]), 0, self.longest)
+        batches = self.budget.map(lambda batch: self._embed(texts.take(batch)), lengths_of(texts), progress)
+        order, vectors = zip(*batches, strict=True)
+        restored = torch.cat(vectors)[upload(np.concatenate(order).argsort(), self.device)]
+        return cosine_similarity(*restored.chunk(2)).clamp(-1, 1).cpu().numpy()
+
+    def _embed(self, texts: pa.ListArray) -> torch.Tensor:
+        batch = Packed.of(texts, self.device)
+        if self.first_only:
+            features = {"token_embeddings": self.stack.encode(batch, batch.starts).float()[:, None]}
+        else:
+            place = torch.arange(int(batch.host_lengths.max()), device=self.device)
+            mask = place < batch.lengths[:, None]
+            padded = self.stack.encode(batch).float()[(batch.starts[:, None] + place) * mask]
+            features = {"token_embeddings": padded, "attention_mask": mask.long()}
+        vectors: torch.Tensor = self.head(features)["sentence_embedding"]
+        return vectors

@@ -1,0 +1,38 @@
+"""Text to a model's subword ids, with users' text kept apart from the model's control tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class Subwords:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.unknown: int = tokenizer.unk_token_id
+        self.control = {*tokenizer.all_special_ids} - {self.unknown}
+        if tokenizer.is_fast:
+            backend = tokenizer.backend_tokenizer
+            backend.no_truncation()
+            backend.no_padding()
+            backend.encode_special_tokens = True
+
+    def __call__(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids, with none added at the ends."""
+        return [ids if self.control.isdisjoint(ids) else self._spelled_out(ids) for ids in self._encode(texts)]
+
+    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
+        if self.tokenizer.is_fast:
+            encodings = self.tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+            return [encoding.ids for encoding in encodings]
+        # Calling a Python tokenizer costs several times as much as these two steps of it.
+        tokenize, to_id = self.tokenizer._tokenize, self.tokenizer._convert_token_to_id
+        return [[*map(to_id, tokenize(text))] for text in texts]
+
+    def _spelled_out(self, ids: list[int]) -> list[int]:
+        """A unigram model has `</s>` among its pieces, and finds it in text even when told not to."""
+        spelled = []
+        for token in ids:
+            pieces = (
+                self._encode([*self.tokenizer.convert_ids_to_tokens(token)]) if token in self.control else [[token]]
+            )
+            spelled += [each for piece in pieces for each in piece]
+        return spelled

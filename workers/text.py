@@ -1,0 +1,58 @@
+"""The stages that work on text and need no device. Each takes a table and returns new columns for its rows."""
+
+from functools import lru_cache
+
+import pyarrow as pa
+
+from ..schemas.columns import DATA, Reason
+from ..schemas.settings import Settings
+from .edits import ter_tags
+from .joint import joiner_for
+from .prompts import prompt_for
+from .words import Splitter
+
+IDS = pa.list_(pa.int32())
+_REASON = ("reason", pa.string())
+_SOURCES = pa.schema([_REASON, ("source_ids", IDS)])
+_TRANSLATIONS = pa.schema([DATA.field("mt"), _REASON])
+_WORDS = pa.schema(
+    [
+        _REASON,
+        *map(DATA.field, ["src_words", "mt_words", "ref_words", "mt_spans", "ter_ok", "ter_gap_ok"]),
+        *[(name, IDS) for name in ("joint_ids", "mt_pieces", "ref_pieces")],
+    ]
+)
+_splitter = lru_cache(maxsize=16)(Splitter)
+
+
+def encode_sources(rows: pa.Table, settings: Settings) -> pa.Table:
+    """`src` to the translator's input."""
+    prompt = prompt_for(settings)
+    sources = prompt.encode(rows["src"].to_pylist())
+    reasons = [Reason.TOO_LONG if len(ids) > prompt.longest_source else None for ids in sources]
+    return pa.table([reasons, sources], schema=_SOURCES)
+
+
+def read_translations(rows: pa.Table, settings: Settings) -> pa.Table:
+    """The translator's `output_ids` to `mt`."""
+    read = map(prompt_for(settings).read, rows["output_ids"].to_pylist(), rows["source_ids"].to_pylist())
+    return pa.Table.from_struct_array(pa.array([*map(tuple, read)], pa.struct(_TRANSLATIONS)))
+
+
+def split_words(rows: pa.Table, settings: Settings) -> pa.Table:
+    """The three texts to their words, the TER baseline, and the encoder's input."""
+    source, target, join = _splitter(settings.src_lang), _splitter(settings.tgt_lang), joiner_for(settings)
+    results = []
+    for texts in zip(*(rows[name].to_pylist() for name in ("src", "mt", "ref")), strict=True):
+        spans = [splitter.spans(text) for splitter, text in zip((source, target, target), texts, strict=True)]
+        src, mt, ref = ([text[a:b] for a, b in each] for text, each in zip(texts, spans, strict=True))
+        joint = join(mt, src, ref)
+        reason = None
+        if len(joint.ids) > join.longest:
+            reason = Reason.TOO_LONG
+        elif not (src and ref):
+            reason = Reason.EMPTY
+        elif not mt:
+            reason = Reason.MT_EMPTY
+        results.append((reason, src, mt, ref, spans[1], *(([], []) if reason else ter_tags(mt, ref)), *joint))
+    return pa.Table.from_struct_array(pa.array(results, pa.struct(_WORDS)))
