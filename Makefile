@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := pipeline schemas workers
+
+.PHONY: demo test lint pins
+
+demo: .venv/installed
+	$(BIN)/wordqe build --recipe examples/quickstart.toml --show 4
+
+test: lint
+	$(BIN)/python -m pytest
+
+# mypy needs the source folders under their one import name.
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .mypy/wordqe
+	for folder in $(SOURCE); do ln -sfn ../../$$folder .mypy/wordqe/$$folder; done
+	MYPYPATH=.mypy $(BIN)/mypy -p wordqe
+
+# Pins the versions that .venv holds now. torch chooses its own CUDA libraries.
+pins:
+	$(BIN)/pip list --format=freeze --exclude-editable | sed 's/+cpu$$//' \
+		| grep -viE '^(pip|setuptools|wordqe|nvidia-.*|cuda-.*)==' > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/installed

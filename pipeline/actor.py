@@ -1,0 +1,163 @@
+"""The process that holds one device. It reads a staged shard, runs the stages, and leaves drafts for the driver."""
+
+import os
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..schemas.columns import DATA, REJECTS, STAGED, Reason
+from ..schemas.errors import WordqeError
+from ..schemas.manifest import Commit, Shard
+from ..schemas.settings import Precision, Settings
+from . import dataset, parts
+from .node import Site
+from .stages import Stages
+from .store import StorageError, Store, one_line
+
+_HARMLESS = {"id": "", "input": "", "line": 0, "src": "Good morning, my friend.", "ref": "Good morning, my friend!"}
+
+
+class Fault(NamedTuple):
+    """Why a call failed. No worker can mend `storage`; another may mend `machine`; only a `crash` may be a row's."""
+
+    blame: Literal["storage", "machine", "crash"]
+    message: str
+
+
+class Device(NamedTuple):
+    name: str
+    on_gpu: bool
+    lanes: int
+    precision: Precision
+
+
+class Pulse(NamedTuple):
+    node: str
+    steps: int
+    shares: dict[Shard, float]
+
+
+class Drafted(NamedTuple):
+    commit: Commit
+    drafts: list[str]
+
+
+class ShardActor:
+    def __init__(self, store: Store, stages: Stages) -> None:
+        self._store, self._stages = store, stages
+        self._shares: dict[Shard, float] = {}
+        self._steps = 0
+        self._probed: tuple[Shard, pa.Table] | None = None
+
+    def pulse(self) -> Pulse:
+        import ray
+
+        return Pulse(ray.get_runtime_context().get_node_id(), self._steps, dict(self._shares))
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return guarded(lambda: getattr(self, method)(*arguments))
+
+    def start(self, site: Site | None, threads: int, gpu: bool) -> Device:
+        if site:
+            site.check()
+        # Both are read when torch is imported.
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        if not gpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        self._worker = worker = self._stages.worker(threads)
+        if gpu and not worker.on_gpu:
+            raise WordqeError("it has a GPU that its torch can't use; install a CUDA build, or pass --device cpu")
+        return Device(worker.device_name, worker.on_gpu, worker.lanes, self._stages.precision())
+
+    def load(self, settings: Settings) -> None:
+        self._worker.load(settings)
+
+    def similarity(self, sources: list[str], references: list[str], settings: Settings) -> list[float]:
+        return [float(cosine) for cosine in self._worker.similarity(sources, references, settings)]
+
+    def process(self, shard: Shard, settings: Settings, crashing: list[int]) -> Drafted:
+        """`crashing` holds the places in the shard of the rows to reject untried."""
+
+        def progress(share: float) -> None:
+            self._shares[shard] = share
+            self._steps += 1
+
+        began = time.perf_counter()
+        staged = self._staged(shard)
+        if crashing:
+            reasons = pc.if_else(np.isin(np.arange(len(staged)), crashing), Reason.WORKER_CRASH.value, staged["reason"])
+            staged = staged.set_column(REJECTS.names.index("reason"), "reason", reasons)
+        tables, seconds = [DATA.empty_table(), staged.filter(staged["reason"].is_valid())], {}
+        seconds["read"] = time.perf_counter() - began
+        if len(rows := _open_rows(staged)):
+            result = self._worker.process(rows, settings, progress)
+            tables = [result.data, pa.concat_tables([tables[1], result.rejects]).sort_by("line")]
+            seconds |= result.seconds
+        if not pa.chunked_array([one["id"].combine_chunks() for one in tables]).sort().equals(staged["id"].sort()):
+            raise WordqeError(f"{shard.name}: the stages lost or doubled a row, which is a bug in wordqe")
+
+        began = time.perf_counter()
+        contents = [parts.encode(table) for table in tables]
+        drafts = [self._store.draft(content) for content in contents]
+        data, rejects = (parts.describe(content, len(table)) for content, table in zip(contents, tables, strict=True))
+        self._shares.pop(shard, None)
+        commit = Commit(
+            data=data,
+            rejects=rejects,
+            reasons=Counter(tables[1]["reason"].to_pylist()),
+            seconds={
+                stage: round(took, 3) for stage, took in (seconds | {"write": time.perf_counter() - began}).items()
+            },
+            device=self._worker.device_name,
+            on_gpu=self._worker.on_gpu,
+            finished=time.time(),
+        )
+        return Drafted(commit, drafts)
+
+    def probe(self, shard: Shard, settings: Settings, places: range | None) -> None:
+        """Runs some of a shard's rows to see if they crash; for None, a row of our own, to see if anything does."""
+
+        def progress(_: float) -> None:
+            self._steps += 1
+
+        if not self._probed or self._probed[0] != shard:
+            self._probed = shard, self._staged(shard)
+        if places is None:
+            self._worker.process(pa.Table.from_pylist([_HARMLESS], STAGED), settings, progress)
+        elif len(rows := _open_rows(self._probed[1][places.start : places.stop])):
+            self._worker.process(rows, settings, progress)
+
+    def _staged(self, shard: Shard) -> pa.Table:
+        path = shard.path(dataset.STAGED)
+        content = self._store.read(path)
+        try:
+            if len(table := parts.decode(content or b"")) == shard.rows:
+                return table
+        except (pa.ArrowInvalid, OSError):
+            pass
+        self._store.remove(path)
+        raise StorageError(f"{self._store.url}/{path}: missing or damaged; run again to restore it from the input")
+
+
+def guarded(action: Callable[[], Any]) -> Any:
+    """What `action` returns, or a Fault: Ray would wrap an exception in a traceback."""
+    try:
+        return action()
+    except Exception as error:
+        traceback.print_exc()  # Into the worker's own log.
+        message = str(error) if isinstance(error, WordqeError) else f"{type(error).__name__}: {one_line(error)}"
+        if isinstance(error, StorageError):
+            return Fault("storage", message)
+        if isinstance(error, MemoryError) or any(sign in message.lower() for sign in ("out of memory", "t allocate")):
+            return Fault("machine", f"out of memory; use fewer --workers or a smaller --shard-size ({message})")
+        return Fault("machine" if isinstance(error, WordqeError | OSError | ImportError) else "crash", message)
+
+
+def _open_rows(staged: pa.Table) -> pa.Table:
+    return staged.filter(staged["reason"].is_null()).select(STAGED.names)

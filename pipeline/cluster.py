@@ -1,0 +1,170 @@
+"""Ray: a private one or the user's cluster, and how many actors of what size it takes."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ..schemas.errors import WordqeError
+from ..schemas.recipe import Resources
+from .actor import Fault, guarded
+from .node import Site
+from .store import one_line
+
+ACTOR_CORES = 4
+ACTOR_MEMORY = 8 << 30
+
+
+@dataclass(frozen=True)
+class Sizing:
+    gpu: bool
+    threads: int
+    cpus: int  # Reserved from Ray.
+    most: int | None  # None: as many as the cluster has or comes to have room for.
+
+    def fits(self, node: dict[str, Any]) -> bool:
+        has = node["Resources"]
+        return bool(has.get("CPU", 0) >= self.cpus and has.get("GPU", 0) >= self.gpu)
+
+
+def is_private(resources: Resources) -> bool:
+    """Ray Jobs tells its entry command of the cluster through the environment."""
+    return not (resources.address or ray.is_initialized() or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ)
+
+
+@contextmanager
+def session(resources: Resources) -> Iterator[Sizing]:
+    """Starts a private Ray or joins a cluster, and leaves it afterwards. A connection of the caller's stays open."""
+    if ray.is_initialized():
+        yield _shared_sizing(resources)
+        return
+    private = is_private(resources)
+    options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+    with ExitStack() as stack:
+        # Ray would log our command line, where an input's URL may hold a password.
+        stack.enter_context(patch("ray._private.utils.get_entrypoint_name", lambda: "wordqe build"))
+        if private:
+            settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+            stack.enter_context(patch.dict(os.environ, settings))
+            # The second of those keeps every port on loopback, but Ray reads it when it is imported.
+            stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            # Without the dashboard, this process serves only usage reports. With those off too,
+            # it still asks the clouds' metadata addresses where it is, and takes a second to start.
+            stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+            # We count our own actors, and for each CPU that Ray is told of it starts an idle process.
+            options |= {"address": "local", "num_cpus": 0, "include_dashboard": False, "object_store_memory": 1 << 28}
+        else:
+            options["address"] = _reachable(resources.address or "auto")
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        _init(options)
+        yield _private_sizing(resources) if private else _shared_sizing(resources)
+
+
+def nodes(sizing: Sizing) -> dict[str, str]:
+    """The names of the live nodes that can take an actor, by id."""
+    alive = [node for node in ray.nodes() if node["Alive"] and sizing.fits(node)]
+    return {node["NodeID"]: f"node {node['NodeManagerHostname']} ({node['NodeID'][:8]})" for node in alive}
+
+
+def check_nodes(sizing: Sizing, site: Site, patience: float) -> None:
+    """Refuses the cluster if a node can't work with this driver. Nodes that are lost or slow are checked later."""
+    names, check = nodes(sizing), ray.remote(num_cpus=0, max_retries=0)(_check)
+    calls = {
+        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(site): name
+        for node, name in names.items()
+    }
+    for call in ray.wait(list(calls), num_returns=len(calls), timeout=patience)[0] if calls else ():
+        fault = outcome(call)
+        if fault and fault.blame != "crash":
+            raise WordqeError(f"{calls[call]} is refused: {fault.message}")
+
+
+def outcome(call: "ray.ObjectRef[Any]") -> Any:
+    """What a finished call returned, or the Fault that it came to."""
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayError as error:
+        lines = str(error).strip().splitlines() or [""]
+        if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in str(error):
+            return Fault("machine", "out of memory, and Ray ended the worker; use fewer --workers or a larger machine")
+        # Our own code raises nothing through Ray, so this comes from unpickling it.
+        if isinstance(error, ray.exceptions.RayTaskError) or getattr(error, "actor_init_failed", False):
+            return Fault("machine", f"it lacks the driver's wordqe; give all nodes one wheel ({one_line(lines[-1])})")
+        return Fault("crash", "the worker's process died")
+
+
+def _check(site: Site) -> Any:
+    return guarded(site.check)
+
+
+def _init(options: dict[str, Any]) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ray.init(**options)
+    except Exception as error:
+        where = "start Ray" if options["address"] == "local" else f"join Ray at {options['address']}"
+        raise WordqeError(f"can't {where}: {one_line(error)}") from None
+    finally:
+        # Ray puts a handler of its own in the caller's place.
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _reachable(address: str) -> str:
+    """Ray itself would go on trying a wrong address for minutes."""
+    if address == "auto":
+        return address
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal():
+        raise WordqeError("--address takes auto or the head's HOST:PORT; from outside a cluster, use `ray job submit`")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, OverflowError) as error:
+        raise WordqeError(f"no Ray cluster answers at {address}: {one_line(error)}; check --address") from None
+    return address
+
+
+def _private_sizing(resources: Resources) -> Sizing:
+    from ray._common.utils import get_system_memory
+    from ray._private.utils import get_num_cpus
+
+    # These two heed a container's limits, and the affinity heeds taskset and Slurm.
+    cores, memory = get_num_cpus(), get_system_memory()
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    gpus = 0 if resources.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+    if resources.device == "gpu" and not gpus:
+        raise WordqeError("--device gpu: this machine has no GPU that Ray can see; check nvidia-smi")
+    count = min(gpus, resources.workers or gpus) or resources.workers or _cpu_actors(cores, memory)
+    threads = max(1, cores // count)
+    return Sizing(gpu=bool(gpus), threads=min(threads, ACTOR_CORES) if gpus else threads, cpus=0, most=count)
+
+
+def _shared_sizing(resources: Resources) -> Sizing:
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    with_cores = [has for has in alive if has.get("CPU", 0) >= 1]
+    # A head with no cores of its own is waiting for an autoscaler, and that is usually for GPUs.
+    if resources.device == "gpu" or (
+        resources.device is None and (not with_cores or any("GPU" in has for has in alive))
+    ):
+        return Sizing(gpu=True, threads=ACTOR_CORES, cpus=1, most=resources.workers)
+    sizes = [int(has["CPU"]) // _cpu_actors(int(has["CPU"]), has.get("memory", 0)) for has in with_cores]
+    threads = min(sizes, default=ACTOR_CORES)
+    if resources.workers and with_cores:
+        threads = max(1, min(threads, int(sum(has["CPU"] for has in with_cores)) // resources.workers))
+    return Sizing(gpu=False, threads=threads, cpus=threads, most=resources.workers)
+
+
+def _cpu_actors(cores: int, memory: float) -> int:
+    return max(1, min(cores // ACTOR_CORES, int(memory // ACTOR_MEMORY)))

@@ -1,0 +1,142 @@
+"""A dataset's folder: whose it is, which shards are done, and the steps that change that."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice, takewhile
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..schemas.columns import FORMAT_VERSION
+from ..schemas.errors import WordqeError
+from ..schemas.manifest import Commit, Manifest, Shard
+from . import lease, parts
+from .card import card
+from .store import SCRATCH, Store, in_threads
+
+MANIFEST = "manifest.json"
+SPARE_MANIFEST = "_work/manifest.json"
+COMMITS = "_work/commits"
+STAGED = "_work/staged"
+# `verify` lists here what it found wrong, since rot changes a file without changing its stamp.
+SUSPECTS = "_work/suspects.json"
+KINDS = ("data", "rejects")
+_CUTTING = ("shard_size", "exclude", "method_version")
+
+
+def check_ours(store: Store) -> None:
+    """Refuses a folder that holds anything but a build of ours."""
+    names = [name for name in store.names() if name not in ("lost+found", ".DS_Store")]
+    if not names or _parse(store, MANIFEST) or _parse(store, SPARE_MANIFEST):
+        return
+    # A build that died before its first manifest has written only these.
+    if names == ["_work"] and all(path.startswith((lease.FOLDER, SCRATCH)) for path in store.stamps("_work")):
+        return
+    raise WordqeError(f"{store.url}: holds {names[0]!r} and is not a wordqe dataset; choose a new or empty folder")
+
+
+def read_manifest(store: Store, paths: Iterable[str] = (SPARE_MANIFEST, MANIFEST)) -> Manifest | None:
+    """The manifest as last saved, with the shards that were committed since."""
+    manifest = next(filter(None, (_parse(store, path) for path in paths)), None)
+    if manifest is None or manifest.complete:
+        return manifest
+    present = store.stamps(COMMITS)
+    later = [shard for shard in manifest.shards() if not manifest.commit(shard) and _record(shard) in present]
+    for shard, content in zip(later, in_threads(store.read, map(_record, later)), strict=True):
+        with suppress(ValidationError):
+            manifest.pairs[shard.pair].commits[shard.number] = Commit.model_validate_json(content or b"")
+    return manifest
+
+
+def save_manifest(store: Store, manifest: Manifest) -> None:
+    manifest.recount()
+    text = manifest.model_dump_json(indent=1).encode()
+    for path, content in ((SPARE_MANIFEST, text), ("README.md", card(manifest).encode()), (MANIFEST, text)):
+        if store.read(path) != content:
+            store.write(path, content)
+
+
+def commit_shard(store: Store, shard: Shard, commit: Commit, drafts: Iterable[str]) -> None:
+    """Only the driver does this, so a worker that was given up for lost can't change a finished shard."""
+    for kind, draft in zip(KINDS, drafts, strict=True):
+        store.publish(draft, shard.path(kind))
+        getattr(commit, kind).stamp = store.stamp(shard.path(kind))
+    store.write(_record(shard), commit.model_dump_json().encode())
+    store.remove(shard.path(STAGED))
+
+
+def withdraw_damaged(store: Store, manifest: Manifest, stamps: dict[str, str]) -> list[Shard]:
+    """Takes back the commits of shards whose files have gone or changed. Only files with a new stamp are read."""
+    suspects = []
+    with suppress(ValueError):
+        suspects = json.loads(store.read(SUSPECTS) or b"[]")
+
+    def intact(shard: Shard) -> bool:
+        for kind in KINDS:
+            path, part = shard.path(kind), getattr(manifest.commit(shard), kind)
+            if path not in stamps or hashlib.sha256(store.read(path) or b"").hexdigest() != part.sha256:
+                return False
+            part.stamp = stamps[path]
+        return True
+
+    changed = [
+        shard
+        for shard in manifest.shards()
+        if (commit := manifest.commit(shard))
+        and any(stamps.get(shard.path(kind)) != getattr(commit, kind).stamp for kind in KINDS)
+    ]
+    failed = {shard for shard, sound in zip(changed, in_threads(intact, changed), strict=True) if not sound}
+    damaged = [one for one in manifest.shards() if manifest.commit(one) and (one in failed or one.name in suspects)]
+    for shard in damaged:
+        store.remove(_record(shard))
+        del manifest.pairs[shard.pair].commits[shard.number]
+    return damaged
+
+
+def drop_replaced(store: Store, earlier: Manifest, now: Manifest) -> None:
+    """Removes what unfinished shards left behind, where the recipe now gives them other rows or none."""
+    replaced: list[Shard] = []
+    for name, before in earlier.pairs.items():
+        after, kept = now.pairs.get(name), set()
+        if after and all(getattr(before.fingerprint, key) == getattr(after.fingerprint, key) for key in _CUTTING):
+            pairs = zip(before.inputs, after.inputs, strict=False)
+            kept = {one.name for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)}
+        replaced += [shard for shard in before.shards(name) if shard.input not in kept]
+    if replaced:
+        present = part_stamps(store) | store.stamps(STAGED) | store.stamps(COMMITS)
+        paths = [path for shard in replaced for path in (*map(shard.path, (*KINDS, STAGED)), _record(shard))]
+        in_threads(store.remove, [path for path in paths if path in present])
+
+
+def part_stamps(store: Store) -> dict[str, str]:
+    return {path: stamp for kind in KINDS for path, stamp in store.stamps(kind).items()}
+
+
+def strays(manifest: Manifest, paths: Iterable[str]) -> list[str]:
+    """Files that are no shard's, and that a reader would load as rows."""
+    known = {shard.path(kind) for shard in manifest.shards() for kind in KINDS}
+    return sorted(path for path in paths if path not in known and not path.rpartition("/")[2].startswith((".", "_")))
+
+
+def first_rows(folder: str, manifest: Manifest, count: int) -> Iterator[dict[str, Any]]:
+    store = Store(folder)
+    tables = (parts.decode(store.read(shard.path("data")) or b"")[:count] for shard in manifest.shards())
+    return islice((row for table in tables for row in table.to_pylist()), max(count, 0))
+
+
+def _record(shard: Shard) -> str:
+    return f"{COMMITS}/{shard.name}.json"
+
+
+def _parse(store: Store, path: str) -> Manifest | None:
+    try:
+        values = json.loads(store.read(path) or b"")
+        if isinstance(values, dict) and values.get("format") == "wordqe":
+            if values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+                raise WordqeError(f"{store.url}: is in another dataset format; use the wordqe version that built it")
+            return Manifest.model_validate(values)
+    except ValueError:
+        pass
+    return None

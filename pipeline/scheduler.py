@@ -1,0 +1,159 @@
+"""Hands staged shards to actors, and commits what they make."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from threading import Event
+from typing import Any
+
+from ..schemas.manifest import Shard
+from ..schemas.settings import Settings
+from .actor import Device, Drafted, Fault
+from .isolation import TRIES, Attempts
+from .pool import Actor, Pool
+from .progress import Report
+
+_COMMIT_THREADS = 16
+
+
+class Scheduler:
+    def __init__(self, pool: Pool, report: Report) -> None:
+        self._pool, self._report = pool, report
+        self._queue: deque[Attempts] = deque()
+        self._drafted: list[tuple[Shard, Drafted]] = []
+        self._settings: dict[str, Settings] = {}
+
+    def device(self) -> Device:
+        """That of the first actor to start."""
+        device = self._idle_actor().device
+        assert device is not None
+        return device
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """One call on any actor. Its result is a Fault only if it failed on several."""
+        replies: list[Any] = []
+        for attempt in range(TRIES):
+            self._pool.call(self._idle_actor(), replies.append, method, *arguments)
+            while len(replies) == attempt:
+                self._pool.poll()
+            if not isinstance(replies[-1], Fault):
+                break
+        return replies[-1]
+
+    def run(
+        self,
+        count: int,
+        staged: Iterator[Shard],
+        settings: dict[str, Settings],
+        commit: Callable[[Shard, Drafted], None],
+        on_stop: Callable[[], None],
+    ) -> None:
+        """Works through `count` shards, while a thread is still drawing the later ones from `staged`."""
+        self._settings = settings
+        with self._threads(on_stop) as (threads, stopping):
+
+            def stage() -> None:
+                for shard in staged:
+                    self._queue.append(Attempts(shard))
+                    if stopping.is_set():
+                        return
+
+            def finish(shard: Shard, drafted: Drafted) -> None:
+                commit(shard, drafted)
+                self._report.finished(shard)
+
+            running = {threads.submit(stage)}
+            while count or running:
+                self._pool.grow(count)
+                self._dispatch(count)
+                self._pool.poll()
+                count -= len(self._drafted)
+                running |= {threads.submit(finish, *drafted) for drafted in self._drafted}
+                self._drafted.clear()
+                running = {future for future in running if not _done(future)}
+                self._report.running(self._pool.actors)
+
+    @contextmanager
+    def _threads(self, on_stop: Callable[[], None]) -> Iterator[tuple[ThreadPoolExecutor, Event]]:
+        stopping = Event()
+        with ThreadPoolExecutor(_COMMIT_THREADS) as threads:
+            try:
+                yield threads, stopping
+            except BaseException:
+                on_stop()
+                raise
+            finally:
+                stopping.set()
+                self._pool.close()
+
+    def _idle_actor(self) -> Actor:
+        while True:
+            self._pool.grow(1)
+            for actor in self._pool.actors:
+                if actor.device and not actor.calls:
+                    return actor
+            self._pool.poll()
+
+    def _dispatch(self, unfinished: int) -> None:
+        actors = self._pool.actors
+        # A shard that some idle or starting actor will soon take is not put in a second lane.
+        soon = sum(actor.node is not None and (not actor.calls or actor.preparing) for actor in actors)
+        for actor in sorted((actor for actor in actors if actor.free_lanes), key=lambda actor: len(actor.calls)):
+            if not self._queue:
+                break
+            attempts = self._queue[0]
+            settings = self._settings[attempts.shard.pair]
+            if actor.calls and (attempts.alone or actor.settings is not settings or len(self._queue) <= soon):
+                continue
+            if actor.settings is not settings:
+                self._pool.load(actor, settings)
+                continue
+            soon -= not actor.calls
+            self._assign(actor, self._queue.popleft())
+        # Actors that no shard is left for go back to the cluster, those that have loaded nothing first.
+        spare = [actor for actor in actors if not actor.calls or actor.preparing]
+        for actor in sorted(spare, key=lambda actor: actor.free_lanes)[: max(0, len(actors) - unfinished)]:
+            self._pool.release(actor)
+
+    def _assign(self, actor: Actor, attempts: Attempts) -> None:
+        shard, settings = attempts.shard, self._settings[attempts.shard.pair]
+        if not attempts.suspects:
+            reply = partial(self._processed, actor, attempts)
+            self._pool.call(actor, reply, "process", shard, settings, attempts.crashing, alone=attempts.alone)
+        else:
+            self._pool.call(actor, partial(self._controlled, actor, attempts), "probe", shard, settings, None)
+
+    def _processed(self, actor: Actor, attempts: Attempts, result: Drafted | Fault) -> None:
+        if isinstance(result, Fault):
+            self._retry(attempts, result, attempts.crashed)
+        else:
+            self._pool.succeeded(actor)
+            self._drafted.append((attempts.shard, result))
+
+    def _controlled(self, actor: Actor, attempts: Attempts, fault: Fault | None) -> None:
+        if fault:
+            self._retry(attempts, fault, attempts.control_crashed)
+        else:
+            reply = partial(self._probed, actor, attempts)
+            self._pool.call(actor, reply, "probe", attempts.shard, actor.settings, attempts.suspects[0])
+
+    def _probed(self, actor: Actor, attempts: Attempts, fault: Fault | None) -> None:
+        if fault:
+            self._retry(attempts, fault, attempts.crashed)
+        else:
+            attempts.passed()
+            self._assign(actor, attempts)
+
+    def _retry(self, attempts: Attempts, fault: Fault, note_crash: Callable[[str], None]) -> None:
+        if fault.blame == "crash":
+            note_crash(fault.message)
+        self._queue.appendleft(attempts)
+
+
+def _done(future: Future[None]) -> bool:
+    """Raises what the future's thread did."""
+    if done := future.done():
+        future.result()
+    return done

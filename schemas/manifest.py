@@ -1,0 +1,137 @@
+"""manifest.json and the commit records: what a dataset was built from, and how much of it is done."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .columns import FORMAT_VERSION
+from .languages import parse_pair
+from .settings import Model, Options, Precision, Settings
+
+
+class Fingerprint(Options):
+    """Everything but the inputs that decides a pair's rows."""
+
+    translator: Model
+    encoder: Model
+    similarity: Model | None
+    precision: Precision | None = Field(description="None until a worker has said what its device runs best")
+    shard_size: int
+    exclude: str | None = Field(description="A digest of the test sets")
+    method_version: int
+    splitters: dict[str, str]
+
+    def settings(self, pair: str) -> Settings:
+        source, target = parse_pair(pair)
+        values = self.model_dump(include=set(Settings.model_fields))
+        return Settings(**values | {"precision": self.precision or "fp32"}, src_lang=source, tgt_lang=target)
+
+
+class InputRecord(BaseModel):
+    name: str
+    digest: str
+    rows: int
+
+
+class Part(BaseModel):
+    """One Parquet file."""
+
+    rows: int
+    size: int
+    sha256: str
+    stamp: str = Field(default="", description="The store's time or tag for it: while that holds, it isn't reread")
+
+
+class Commit(BaseModel):
+    """The proof that a shard is done."""
+
+    data: Part
+    rejects: Part
+    reasons: dict[str, int]
+    seconds: dict[str, float]
+    device: str
+    on_gpu: bool
+    finished: float
+
+
+class Shard(NamedTuple):
+    """Consecutive rows of one input."""
+
+    pair: str
+    number: int
+    input: str
+    rows: int
+
+    @property
+    def name(self) -> str:
+        return f"pair={self.pair}/part-{self.number:05d}"
+
+    def path(self, folder: str) -> str:
+        return f"{folder}/{self.name}.parquet"
+
+
+class Counts(BaseModel):
+    rows_in: int = 0
+    rows_kept: int = 0
+    rejects: dict[str, int] = {}
+    shards_done: int = 0
+    shards_total: int = 0
+
+    def count(self, pairs: Iterable[tuple[str, "PairRecord"]]) -> None:
+        self.rows_in = self.rows_kept = self.shards_done = self.shards_total = 0
+        reasons: Counter[str] = Counter()
+        for name, pair in pairs:
+            self.rows_in += sum(one.rows for one in pair.inputs)
+            self.shards_total += len(pair.shards(name))
+            self.shards_done += len(pair.commits)
+            for commit in pair.commits.values():
+                self.rows_kept += commit.data.rows
+                reasons.update(commit.reasons)
+        self.rejects = dict(sorted(reasons.items()))
+
+
+class PairRecord(Counts):
+    digest: str = Field(default="", description="Of the fingerprint and the inputs: equal digests mean equal rows")
+    fingerprint: Fingerprint
+    inputs: list[InputRecord]
+    commits: dict[int, Commit] = {}
+
+    def shards(self, pair: str) -> list[Shard]:
+        size = self.fingerprint.shard_size
+        cuts = [(one.name, min(size, one.rows - start)) for one in self.inputs for start in range(0, one.rows, size)]
+        return [Shard(pair, number, *cut) for number, cut in enumerate(cuts)]
+
+
+class Manifest(Counts):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    format: Literal["wordqe"]
+    format_version: int = FORMAT_VERSION
+    wordqe_version: str
+    complete: bool = False
+    recipe: dict[str, Any]
+    pairs: dict[str, PairRecord]
+
+    def shards(self) -> list[Shard]:
+        return [shard for name, pair in self.pairs.items() for shard in pair.shards(name)]
+
+    def commit(self, shard: Shard) -> Commit | None:
+        return self.pairs[shard.pair].commits.get(shard.number)
+
+    def recount(self) -> None:
+        """Brings every derived field up to date with the commits."""
+        self.count(self.pairs.items())
+        self.complete = self.shards_done == self.shards_total
+        for name, pair in self.pairs.items():
+            pair.count([(name, pair)])
+            pair.commits = dict(sorted(pair.commits.items()))
+            identity = pair.model_dump(include={"fingerprint", "inputs"})
+            for value in identity["fingerprint"].values():
+                # A model is known by its revision, wherever its folder lies.
+                if isinstance(value, dict) and "revision" in value:
+                    del value["name"]
+            pair.digest = hashlib.sha256(json.dumps([name, identity], sort_keys=True).encode()).hexdigest()[:32]

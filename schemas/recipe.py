@@ -1,0 +1,140 @@
+"""What to build: language pairs, their corpora, and the choices that decide their rows."""
+
+import os
+import tomllib
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from .errors import WordqeError
+from .inputs import Corpus
+from .languages import parse_pair
+from .settings import DEFAULT_ENCODER, DEFAULT_SIMILARITY, DEFAULT_TRANSLATOR, Options, Precision
+
+MODELS = ("translator", "encoder", "similarity")
+_M = TypeVar("_M", bound=BaseModel)
+
+
+class Choices(Options):
+    """The keys that stand at the top of a recipe, for all pairs, or under one pair."""
+
+    translator: str = DEFAULT_TRANSLATOR
+    encoder: str = DEFAULT_ENCODER
+    similarity: str | Literal[False] = Field(default=DEFAULT_SIMILARITY, description="False turns the filter off")
+    precision: Precision | None = Field(default=None, description="By default, the best that the first worker has")
+    shard_size: int = Field(default=10_000, ge=1, le=1_000_000)
+    exclude: tuple[str, ...] = ()
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_file(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+
+class PairRecipe(Choices):
+    inputs: tuple[Corpus, ...] = Field(min_length=1)
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _as_on_the_command_line(cls, value: Any) -> Any:
+        """Bare paths are one corpus, so that `["a.en", "a.de"]` is a line-aligned pair."""
+        paths = isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value)
+        return [value] if paths or isinstance(value, str | dict) else value
+
+
+class Recipe(Choices):
+    out: str | None = None
+    pairs: dict[str, PairRecipe] = Field(min_length=1)
+
+    @field_validator("pairs")
+    @classmethod
+    def _spell_pairs(cls, pairs: dict[str, PairRecipe]) -> dict[str, PairRecipe]:
+        named = {"-".join(parse_pair(name)): pair for name, pair in pairs.items()}
+        if len(named) < len(pairs):
+            raise ValueError("a pair is named twice; list all of its inputs under one name")
+        return named
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """A TOML recipe, with its relative paths taken from its own folder."""
+        try:
+            recipe = validated(cls, tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        except OSError as error:
+            raise WordqeError(f"{path}: can't read the recipe: {error.strerror}") from None
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise WordqeError(f"{path}: not a TOML recipe in UTF-8: {error}") from None
+        except WordqeError as error:
+            raise WordqeError(f"{path}: {error}") from None
+        return recipe._under(Path(path).absolute().parent)
+
+    @staticmethod
+    def overridable() -> list[str]:
+        return [*Choices.model_fields, *(key for key in Corpus.model_fields if key != "files")]
+
+    def override(self, **flags: Any) -> Self:
+        """This recipe with values that hold for every pair and corpus. None changes nothing; test sets add up."""
+        given = {key: value for key, value in flags.items() if value is not None}
+        reading = {key: given.pop(key) for key in Corpus.model_fields if key in given}
+        more = given.pop("exclude", ())
+        recipe = self.model_dump(exclude_unset=True) | given
+        if more:
+            recipe["exclude"] = [*self.exclude, *([more] if isinstance(more, str) else more)]
+        for pair in recipe["pairs"].values():
+            pair["inputs"] = [corpus | reading for corpus in pair["inputs"]]
+            for key in given:
+                pair.pop(key, None)
+        return validated(type(self), recipe, flags)
+
+    def resolved(self) -> dict[str, PairRecipe]:
+        """Each pair with what it inherits. Test sets add up; any other key of a pair replaces the recipe's."""
+        shared = self.model_dump(include=set(Choices.model_fields))
+        return {
+            name: PairRecipe(**shared | pair.model_dump(exclude_unset=True) | {"exclude": self.exclude + pair.exclude})
+            for name, pair in self.pairs.items()
+        }
+
+    def _under(self, folder: Path) -> Self:
+        def locate(path: str) -> str:
+            return path if "://" in path else str(folder / os.path.expanduser(path))
+
+        recipe = self.model_dump(exclude_unset=True)
+        if self.out is not None:
+            recipe["out"] = locate(self.out)
+        for level in (recipe, *recipe["pairs"].values()):
+            if "exclude" in level:
+                level["exclude"] = [locate(path) for path in level["exclude"]]
+            for corpus in level.get("inputs", ()):
+                corpus["files"] = [locate(path) for path in corpus["files"]]
+            for key in MODELS:
+                name = level.get(key)
+                if name and (name.startswith((".", "~")) or (folder / name).is_dir()):
+                    level[key] = locate(name)
+        return type(self).model_validate(recipe)
+
+
+class Resources(BaseModel):
+    """Where a build runs. None of this changes its rows, so it may differ when the build is resumed."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    address: str | None = Field(default=None, description="A Ray cluster; by default, a private Ray on this machine")
+    workers: int | None = Field(default=None, ge=1, description="By default one per GPU, or sized to the cores")
+    device: Literal["gpu", "cpu"] | None = Field(default=None, description="By default, GPUs if there are any")
+    worker_timeout: float = Field(default=600, gt=0, description="Seconds without progress until a worker is ended")
+
+
+def validated(model: type[_M], values: Mapping[str, Any], flags: Container[str] = ()) -> _M:
+    """`model` made of a user's values, or one line about the first wrong one. Keys in `flags` were typed as flags."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key explains a missing one.
+        first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+    path = [str(key) for key in first["loc"] if "[" not in str(key)]
+    where = next((f"--{key.replace('_', '-')}" for key in path if key in flags), ".".join(path))
+    cause = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if first["type"] == "extra_forbidden":
+        cause = "unknown key; check its spelling and the table that it stands in"
+    raise WordqeError(f"{where}: {cause}")
