@@ -22,7 +22,7 @@ class Corpus(BaseModel):
         default=None, description="A table's source and reference, by name or by number from 1, as in 'en,de' or '3,4'"
     )
     header: bool | None = Field(
-        default=None, description="Whether a TSV or CSV has a header; by default, if its column names are recognised"
+        default=None, description="Whether a header precedes the rows; by default, if its names are recognised"
     )
     encoding: str = "utf-8"
     limit: int | None = Field(default=None, ge=1, description="Read only the first rows of these files, taken together")

@@ -1,6 +1,7 @@
 """TSV, which has no quoting, and CSV, which has."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from .sources import Source
 _HEAD_ROWS = 100
 _TITLE_ROWS = 10
 _DELIMITERS = ",;\t|"
+_QUOTED_FIELD = re.compile(r'(?<![^\t\n])"((?:[^"\t]|"")*+)"(?![^\t\r\n])')
 # Stands in for a carriage return within a line, where the csv module would end the row. No decoded text holds it.
 _RETURN = "\ud800"
 
@@ -49,14 +51,28 @@ def read_tsv(source: Source) -> Iterator[pa.Table]:
     head = [_tab_cells(line) for line in first[:_HEAD_ROWS].to_pylist()]
     if not head:
         return
-    quoted = (cells for cells in head[:_TITLE_ROWS] if cells[0].startswith('"'))
-    if source.corpus.header is not False and any(
-        is_header([cell.strip().strip('"') for cell in cells], source) for cells in quoted
-    ):
-        raise WordqeError(f"{source}: its header is in quotes, which in TSV are text; pass --format csv")
+    if source.corpus.format is None and _is_quoted([_tab_cells(line) for line in first[:5000].to_pylist()], source):
+        raise WordqeError(
+            f"{source}: its fields are in quotes, as a spreadsheet writes them; "
+            "pass --format csv to undo the quoting, or --format tsv if the quotes are text"
+        )
     layout = _layout(head, source)
     for lines in chain([first[layout.skip :]], arrays):
         yield _split_tabs(lines, layout)
+
+
+def _is_quoted(rows: list[list[str]], source: Source) -> bool:
+    """Whether every quote in a TSV's first rows follows CSV's rules, in a way that plain sentences don't."""
+    text = "".join(map("\t".join, rows))
+    fields, bare = _QUOTED_FIELD.findall(text), _QUOTED_FIELD.sub("", text)
+    if not fields or '"' in bare:
+        return False
+    return (
+        any('""' in field for field in fields)
+        or (any("\n" in field for field in fields) and len(set(map(len, rows))) > 1)
+        or (len(rows) > 1 and not bare.strip())
+        or (rows[0][0].startswith('"') and is_header([cell.strip().strip('"') for cell in rows[0]], source))
+    )
 
 
 def _split_tabs(lines: pa.Array, layout: Layout) -> pa.Table:
@@ -116,7 +132,7 @@ def _records(lines: Iterable[str], delimiter: str, source: Source) -> Iterator[l
             start, size, returns = reader.line_num + 1, 0, False
     except csv.Error as error:
         raise WordqeError(
-            f"{source}, line {start}: broken CSV quoting ({error}); close the quote, and double any quote inside a field"
+            f"{source}, line {start}: broken CSV quoting ({error}); close the quote, and double those inside a field"
         ) from None
 
 
@@ -137,7 +153,7 @@ def _delimiter(lines: list[str], source: Source) -> str:
     best = [delimiter for delimiter in scores if scores[delimiter] == max(scores.values())]
     if len(best) > 1 and scores[best[0]][1]:
         raise WordqeError(
-            f"{source}: its fields could be parted by {best[0]!r} or by {best[1]!r}; add a header row, or quote the text"
+            f"{source}: its fields could be parted by {best[0]!r} or {best[1]!r}; add a header row, or quote the text"
         )
     return best[0]
 

@@ -17,7 +17,7 @@ class SeenPairs:
         self._slots = np.zeros((capacity * 3 // 2 + 16, 2), np.uint64)
 
     def add(self, src: pa.Array, ref: pa.Array, among: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Records the pairs marked in `among`, and says which of them had come before, in this call or an earlier one."""
+        """Records the pairs marked in `among`, and says which had come before, in this call or an earlier one."""
         # No UTF-8 text holds the separator.
         joined = pc.binary_join_element_wise(src.cast(pa.binary()), ref.cast(pa.binary()), b"\xff")
         digests = b"".join(map(xxh3_128_digest, joined.to_numpy(zero_copy_only=False)))

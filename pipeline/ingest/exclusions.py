@@ -51,6 +51,8 @@ def _sentences(file: File, pair: Pair) -> Iterator[pa.Array]:
             if invalid.any():
                 raise _unreadable(file, texts.filter(invalid))
             yield texts
+            if file.extension in TABLE_EXTENSIONS:  # A spreadsheet may have quoted its fields.
+                yield pc.replace_substring(pc.replace_substring_regex(texts, '^"(.*)"$', r"\1"), '""', '"')
         return
     for source in find_sources(Corpus(files=(file.url,)), pair):
         for rows in read_rows(source):

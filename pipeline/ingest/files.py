@@ -18,7 +18,8 @@ from ...schemas.errors import WordqeError
 
 BLOCK_BYTES = 4 << 20
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:]*:[^?]*|[^/]*)@|\?.*")
+# A secret key may hold slashes. `::` chains one URL to another.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:]*:(?!:)[^?]*|[^/]*)@|\?.*")
 
 # Bytes that an encoding lacks come out as invalid UTF-8, so that their row is rejected like any other such row.
 codecs.register_error("wordqe-invalid", lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -72,7 +73,7 @@ class File:
         """The contents, as UTF-8 if they are in `encoding`."""
         with self.open() as stream:
             if is_utf8(encoding):
-                yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+                yield from iter(lambda: _full_block(stream), b"")
             else:
                 text = io.TextIOWrapper(stream, encoding, "wordqe-invalid", newline="")
                 yield from iter(lambda: text.read(BLOCK_BYTES).encode(errors="surrogatepass"), b"")
@@ -82,6 +83,14 @@ class File:
         with self.open() as stream, zipfile.ZipFile(stream) as archive:
             names = sorted(entry.filename for entry in archive.infolist() if not entry.is_dir())
         return [replace(self, member=name) for name in names if not name.rpartition("/")[2].startswith(".")]
+
+
+def _full_block(stream: IO[bytes]) -> bytes:
+    """A download's reads may come up short, and both passes over a file must cut it at the same places."""
+    block = stream.read(BLOCK_BYTES)
+    while len(block) < BLOCK_BYTES and (more := stream.read(BLOCK_BYTES - len(block))):
+        block += more
+    return block
 
 
 def is_utf8(encoding: str) -> bool:

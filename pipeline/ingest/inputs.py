@@ -36,8 +36,12 @@ class Input:
     source: Source
     name: str
     rows: int
-    digest: str
+    checkpoints: list[str]  # The digest so far, after each batch.
     sample: list[list[Row]]
+
+    @property
+    def digest(self) -> str:
+        return self.checkpoints[-1]
 
     def shard_count(self, shard_size: int) -> int:
         return -(-self.rows // shard_size)
@@ -49,7 +53,8 @@ class Digest:
     def __init__(self) -> None:
         self._hashes = {part: xxhash.xxh3_128() for part in ("src", "src sizes", "ref", "ref sizes", "fault")}
 
-    def update(self, rows: pa.Table) -> None:
+    def update(self, rows: pa.Table) -> str:
+        """The hash of all the rows so far."""
         self._hashes["fault"].update(rows["fault"].to_numpy().tobytes())
         for side in ("src", "ref"):
             for texts in rows[side].chunks:
@@ -57,8 +62,6 @@ class Digest:
                 ends = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
                 self._hashes[side].update(data[int(ends[0]) : int(ends[-1])])
                 self._hashes[f"{side} sizes"].update(np.diff(ends).astype("<i4").tobytes())
-
-    def __str__(self) -> str:
         return xxhash.xxh3_128_hexdigest(b"".join(part.digest() for part in self._hashes.values()))
 
 
@@ -94,8 +97,9 @@ def _name(source: Source, taken: set[str]) -> str:
 
 def _read(source: Source, name: str, limit: int | None) -> Input:
     digest, sample, health, count = Digest(), _Sample(), _Health(), 0
+    checkpoints = []
     for rows in read_rows(source, limit):
-        digest.update(rows)
+        checkpoints.append(digest.update(rows))
         sample.update(rows)
         health.update(rows)
         count += len(rows)
@@ -103,7 +107,7 @@ def _read(source: Source, name: str, limit: int | None) -> Input:
     if source.format == "lines" and count == limit:
         # Only the files' ends show that a line is missing, and it may be missing before the limit.
         deque(read_aligned(source), maxlen=0)
-    return Input(source, name, count, str(digest), list(sample.runs.values()))
+    return Input(source, name, count, checkpoints, list(sample.runs.values()))
 
 
 class _Sample:

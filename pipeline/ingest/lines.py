@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ...schemas.errors import WordqeError
 from .batches import LINE_LIMIT, MAX_LINE_BYTES, batch
 from .files import File
+from .headers import is_header
 from .sources import Source
 
 _BLANK = r"^[ \t\r\n]*$"
@@ -19,9 +20,7 @@ _BLANK = r"^[ \t\r\n]*$"
 def line_arrays(file: File, encoding: str) -> Iterator[pa.Array]:
     """The file's lines as bytes, each with its line end. Only \\n ends a line: sentences hold \\r and U+2028."""
     blocks = file.blocks(encoding)
-    rest = b""
-    while len(rest) < 1024 and (block := next(blocks, b"")):
-        rest += block
+    rest = next(blocks, b"")
     _refuse_binary(file, rest[:4096], encoding)
     rest, count = rest.removeprefix(codecs.BOM_UTF8), 0
     for block in chain([b""], blocks):
@@ -61,9 +60,7 @@ def read_aligned(source: Source) -> Iterator[pa.Table]:
     while held[0] is not None and held[1] is not None:
         size = min(len(held[0]), len(held[1]))
         rows = batch(held[0][:size], held[1][:size])
-        if not paired and source.corpus.format is None:
-            _refuse_tables(source, rows)
-        yield rows
+        yield rows if paired else _first_rows(source, rows)
         paired += size
         held = [
             lines[size:] if lines is not None and len(lines) > size else next(stream, None)
@@ -81,14 +78,18 @@ def read_aligned(source: Source) -> Iterator[pa.Table]:
         )
 
 
-def _refuse_tables(source: Source, rows: pa.Table) -> None:
-    """Two tables named *.txt would pair whole rows with each other."""
+def _first_rows(source: Source, rows: pa.Table) -> pa.Table:
+    """The rows less any header. Refuses two tables named *.txt, whose whole rows would be paired with each other."""
     tabbed = [pc.match_substring_regex(side[:100], r"\S *\t *\S") for side in rows.columns]
-    if len(rows) > 1 and all(pc.mean(side).as_py() > 0.9 for side in tabbed):
+    if source.corpus.format is None and len(rows) > 1 and all(pc.mean(side).as_py() > 0.9 for side in tabbed):
         raise WordqeError(
             f"{source} have a tab in nearly every line; pass --format tsv if they are two tables, "
             "or --format lines if they are a source and its reference"
         )
+    first = [side[0].as_py().decode(errors="replace") for side in rows.columns]
+    if source.corpus.header is None and is_header(first, source):
+        raise WordqeError(f"{source}, line 1: looks like a header; pass --header to skip it, or --no-header to keep it")
+    return rows[1:] if source.corpus.header else rows
 
 
 def _refuse_binary(file: File, head: bytes, encoding: str) -> None:

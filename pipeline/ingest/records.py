@@ -64,7 +64,7 @@ def read_parquet(source: Source) -> Iterator[pa.Table]:
             nested = field.name == _NESTED and pa.types.is_struct(field.type)
             paths += [(_NESTED, child.name) for child in field.type] if nested else [(field.name,)]
         chosen = [paths[place] for place in choose_columns([path[-1] for path in paths], source)]
-        for rows in parquet.iter_batches(8192, columns=[".".join(path) for path in chosen]):
+        for rows in parquet.iter_batches(8192, columns=[".".join(path) for path in chosen], use_threads=False):
             yield batch(*(_text_column(rows, path, source) for path in chosen))
 
 

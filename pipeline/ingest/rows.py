@@ -36,8 +36,8 @@ _READERS: dict[Format, Callable[[Source], Iterator[pa.Table]]] = {
     "parquet": read_parquet,
     "tmx": read_tmx,
 }
-# Joined files leave byte-order marks at the start of lines.
-_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b"
+# Joined files leave byte-order marks at the start of lines, and fixed-width exports NULs at their end.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\0"
 
 
 def read_rows(source: Source, limit: int | None = None) -> Iterator[pa.Table]:

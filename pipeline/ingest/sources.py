@@ -1,7 +1,7 @@
 """Which of the named files are tables, and which belong together as source and reference."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus, Format
@@ -28,7 +28,7 @@ class Source:
 
     files: tuple[File, ...]
     format: Format
-    corpus: Corpus
+    corpus: Corpus = field(repr=False)  # Its URLs may hold credentials.
     pair: Pair
 
     def __str__(self) -> str:

@@ -43,16 +43,13 @@ def shards(
 
 
 def _reread(one: Input) -> Iterator[pa.Table]:
-    """The surveyed rows again. The last of them come only once all are known to be the same."""
-    digest, count = Digest(), 0
-    for rows in read_rows(one.source, one.rows):
-        digest.update(rows)
-        count += len(rows)
-        if count == one.rows and str(digest) != one.digest:
-            break
+    """The surveyed rows again, each batch only once it is known to be the same."""
+    digest, batches = Digest(), read_rows(one.source, one.rows)
+    for expected in one.checkpoints:
+        rows = next(batches, None)
+        if rows is None or digest.update(rows) != expected:
+            raise WordqeError(f"{one.source} changed during the build; restore it and run again")
         yield rows
-    if str(digest) != one.digest:
-        raise WordqeError(f"{one.source} changed during the build; build it again into an empty folder")
 
 
 def _screen(rows: pa.Table, seen: SeenPairs, excluded: Exclusions | None) -> pa.Table:
