@@ -11,8 +11,9 @@ from torch import Tensor
 
 REGULARIZER = 0.1
 EPSILON = 1e-10
-# A sentence has converged when a pass changes no u or v by more than this share.
-TOLERANCE = 1e-7
+# A sentence has converged when the mass that a pass moves is this share of its plan's range, which is the scale
+# of the soft labels. Their error is then of the same order.
+TOLERANCE = 1e-4
 # Passes between checks. A check stalls a GPU, so they thin out; they are the same for every batch.
 ROUNDS = (1, 7, 24, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 
@@ -41,13 +42,17 @@ def soft_labels(cosine: Tensor, mt_lengths: Tensor, ref_lengths: Tensor, mass: f
 
     soft = _min_max(plan, padding).amax(2)
     # Full columns tie in exact arithmetic. The cosine chooses among them, so that rounding doesn't.
-    beaten = plan < plan.amax(2, keepdim=True) * (1 - 1e-5)
+    beaten = plan < plan.amax(2, keepdim=True) * (1 - 10 * TOLERANCE)
     return soft.float(), cost.masked_fill(beaten | padding, torch.inf).argmin(2)
 
 
-def _min_max(values: Tensor, padding: Tensor) -> Tensor:
+def _range(values: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
     low = values.masked_fill(padding, torch.inf).amin((1, 2), keepdim=True)
-    high = values.masked_fill(padding, -torch.inf).amax((1, 2), keepdim=True)
+    return low, values.masked_fill(padding, -torch.inf).amax((1, 2), keepdim=True)
+
+
+def _min_max(values: Tensor, padding: Tensor) -> Tensor:
+    low, high = _range(values, padding)
     return ((values - low + EPSILON) / (high - low + EPSILON)).masked_fill_(padding, 0)
 
 
@@ -67,9 +72,10 @@ def _limit(plan: Tensor, rows: Tensor, columns: Tensor, mass: float) -> list[int
             received = u.mT @ kernel
             v = (b / g / received).clamp_(max=ceiling)
             g = mass / (received @ v.mT)
-        change = torch.cat([u / last_u, (v / last_v).mT], 1).sub_(1).abs_().amax((1, 2))
-        plan[index] = kernel * (g * u) * v
-        still_open = (change > TOLERANCE).nonzero()[:, 0]
+        plan[index] = current = kernel * (g * u) * v
+        moved = (current * ((u / last_u - 1).abs() + (v / last_v - 1).abs())).sum((1, 2), keepdim=True)
+        low, high = _range(current, kernel == 0)
+        still_open = (moved > TOLERANCE * (high - low + EPSILON)).nonzero()[:, 0]
         if not len(still_open):
             return []
         index, kernel, a, b, u, v, g = (tensor[still_open] for tensor in (index, kernel, a, b, u, v, g))

@@ -1,9 +1,11 @@
-"""Words as spans of a text: Moses's rules, with a dictionary segmenter for the scripts that use no spaces."""
+"""Words as spans of a text: Moses's rules, with a segmenter for each script that uses no spaces."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from importlib.metadata import version
 from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import regex
 
@@ -11,17 +13,24 @@ import regex
 _RULES_VERSION = 1
 _UNSPACED_LANGUAGES = {"ja", "km", "lo", "my", "shn", "th", "wuu", "yue", "zh"}
 
-_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_UNSPACED_LETTER = rf"[[[{_SCRIPTS}]&&[\p{{L}}\p{{Nl}}]]ーｰﾞﾟ〆]"
-_CLINGING = r"[\p{M}\u200c\u200d]"
-# What Moses can't split: a run of an unspaced script, bounded to keep the segmenters' time linear,
-# or a symbol of several code points, such as an emoji.
+_CLINGING = regex.compile(r"[\p{M}\u200c\u200d]")
+_SCRIPTS = {
+    "cjk": r"\p{Han}\p{Hiragana}\p{Katakana}ーｰﾞﾟ〆",
+    "khmer": r"\p{Khmer}",
+    "other": r"\p{Thai}\p{Lao}\p{Myanmar}",
+}
+# What Moses can't split: a run of an unspaced script, or a symbol of several code points, such as an emoji.
+# A run is bounded because segmenters refuse, or crawl on, very long input.
 _BEYOND_MOSES = regex.compile(
-    rf"(?V1)(?P<run>{_UNSPACED_LETTER}[{_UNSPACED_LETTER}{_CLINGING}]{{0,1000}}{_CLINGING}*)"
-    rf"|(?=[\p{{P}}\p{{S}}][{_CLINGING}\p{{Emoji_Modifier}}\p{{Regional_Indicator}}\U000e0020-\U000e007f])\X"
+    "(?V1)"
+    + "".join(
+        rf"(?=\p{{L}}|\p{{Nl}})(?=[{script}])"
+        rf"(?P<{name}>[[[{script}]&&[\p{{L}}\p{{Nl}}]]{_CLINGING.pattern}]{{1,1000}}){_CLINGING.pattern}*|"
+        for name, script in _SCRIPTS.items()
+    )
+    + r"\p{Regional_Indicator}{2}"
+    + r"|[\p{P}\p{S}](?:\u200d\p{So}?|[\p{M}\p{Emoji_Modifier}\U000e0020-\U000e007f])+"
 )
-_HAN = regex.compile(r"\p{Han}+$")
-_IS_CLINGING = regex.compile(_CLINGING)
 # The zero-width space, the byte order mark and the direction marks part words as a space does.
 _INVISIBLE_SPACES = "\u200b\ufeff\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 _LETTER = "א"  # One that Moses knows, without case, and in none of its abbreviations.
@@ -34,7 +43,8 @@ def unspaced(lang: str) -> bool:
 
 def splitter_version(lang: str) -> str:
     """Names the rules and the libraries that decide this language's words."""
-    libraries = ["sacremoses", "icu4py", *(["rjieba"] if _base(lang) == "zh" else [])]
+    own = _SEGMENTERS.get(_base(lang))
+    libraries = ("sacremoses", "icu4py", *(own.libraries if own else ()))
     return ", ".join([f"rules {_RULES_VERSION}", *(f"{name} {version(name)}" for name in libraries)])
 
 
@@ -44,28 +54,39 @@ class Splitter:
     def __init__(self, lang: str) -> None:
         from sacremoses import MosesTokenizer
 
-        self._lang = _base(lang)
-        self._moses = MosesTokenizer(self._lang)
+        lang = _base(lang)
+        self._own = _SEGMENTERS.get(lang)
+        # sacremoses's mode for these three is ten times as slow, and counts their punctuation as letters.
+        self._moses = MosesTokenizer("und" if lang in ("ja", "ko", "zh") else lang)
+        # Its own two tests build a set of the whole alphabet on each call.
+        self._moses.islower, self._moses.isanyalpha = str.islower, _has_letter
         self._stand_ins = _StandIns(MosesTokenizer.IsAlnum)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Each word's start and exclusive stop, in code points."""
         spans, done = [], 0
-        if not text.isascii():
-            for match in _BEYOND_MOSES.finditer(text):
-                start, stop = match.span()
-                cuts = self._cuts(match[0]) if match["run"] else ()
-                inner = (start + cut for cut in cuts if cut and not _IS_CLINGING.match(text, start + cut))
-                spans += self._moses_spans(text[done:start], done)
-                spans += pairwise([start, *inner, stop])
-                done = stop
+        for match in () if text.isascii() else _BEYOND_MOSES.finditer(text):
+            start, stop = match.span()
+            cuts = {start, stop}
+            if script := match.lastgroup:
+                segment = self._own.cuts if self._own and self._own.script == script else _icu
+                cuts.update(start + cut for cut in segment(match[script]) if not _CLINGING.match(text, start + cut))
+            spans += self._moses_spans(text[done:start], done)
+            spans += pairwise(sorted(cuts))
+            done = stop
         return spans + self._moses_spans(text[done:], done)
 
     def _moses_spans(self, text: str, offset: int) -> list[tuple[int, int]]:
         # Moses splits a stand-in of the same length, free of what it would drop, rewrite or wrongly cut off.
-        stand_in = text.replace("DOTMULTI", "DOTMULTY").translate(self._stand_ins)
+        # It spells an ellipsis with "DOT" while it works.
+        stand_in = text.replace("DOT", "DOX").translate(self._stand_ins)
+        words = stand_in.split()
         # Between runs of an unspaced script there is mostly a lone punctuation mark.
-        words = stand_in.split() if len(text) < 2 else self._moses.tokenize(stand_in, escape=False)
+        if len(words) > 1 or (words and len(words[0]) > 1):
+            words = self._moses.tokenize(stand_in, escape=False)
+            # Unlike sacremoses, Moses splits off the last full stop even after an abbreviation.
+            if words[-1].endswith(".") and words[-1].strip("."):
+                words[-1:] = words[-1][:-1], "."
         spans, stop = [], 0
         for word in words:
             start = stand_in.index(word, stop)
@@ -73,30 +94,68 @@ class Splitter:
             spans.append((offset + start, offset + stop))
         return spans
 
-    def _cuts(self, run: str) -> Iterable[int]:
-        """Where the words in a run of an unspaced script start."""
-        if self._lang == "zh" and _HAN.match(run):
-            import rjieba
-
-            return (start for _, start, _ in rjieba.tokenize(run))
-        from icu4py.breakers import WordBreaker
-
-        return accumulate(map(len, list(WordBreaker(run, "root"))[:-1]))
-
 
 class _StandIns(dict[int, str]):
     """A table for `str.translate`, filled as characters turn up, that makes Moses keep a word in one piece."""
 
     def __init__(self, known: str) -> None:
-        super().__init__({ord(character): character for character in known})
-        self.update(dict.fromkeys(map(ord, _INVISIBLE_SPACES), " "))
+        super().__init__(dict.fromkeys(map(ord, _INVISIBLE_SPACES), " "))
+        self._known = known
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        in_word = unicodedata.category(character).startswith(("L", "M", "Cf", "Cc")) and not character.isspace()
-        self[code] = _LETTER if in_word else character
+        in_word = unicodedata.category(character).startswith(("L", "M", "Nd", "Cf", "Cc")) and not character.isspace()
+        self[code] = _LETTER if in_word and character not in self._known else character
         return self[code]
+
+
+def _has_letter(text: str) -> bool:
+    return any(map(str.isalpha, text))
 
 
 def _base(lang: str) -> str:
     return lang.replace("_", "-").partition("-")[0].lower()
+
+
+def _icu(run: str) -> Iterable[int]:
+    from icu4py.breakers import WordBreaker
+
+    return accumulate(map(len, WordBreaker(run, "root")))
+
+
+def _jieba(run: str) -> Iterable[int]:
+    import rjieba
+
+    return accumulate(map(len, rjieba.cut(run)))
+
+
+def _khmercut(run: str) -> Iterable[int]:
+    import khmercut
+
+    return accumulate(map(len, khmercut.tokenize(run)))
+
+
+def _sudachi(run: str) -> Iterable[int]:
+    # A tokenizer for each call, because one can't be shared between threads.
+    return [morpheme.end() for morpheme in _sudachi_dictionary().tokenizer("A", fields=set()).tokenize(run)]
+
+
+@cache
+def _sudachi_dictionary() -> Any:
+    from sudachipy import Dictionary
+
+    return Dictionary(dict="small")
+
+
+class _Segmenter(NamedTuple):
+    script: str
+    cuts: Callable[[str], Iterable[int]]  # Where each word of a run stops.
+    libraries: tuple[str, ...]
+
+
+# ICU takes every run that has no segmenter of its language's own.
+_SEGMENTERS = {
+    "ja": _Segmenter("cjk", _sudachi, ("sudachipy", "sudachidict-small")),
+    "km": _Segmenter("khmer", _khmercut, ("khmercut",)),
+    "zh": _Segmenter("cjk", _jieba, ("rjieba",)),
+}
