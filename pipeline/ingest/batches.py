@@ -11,6 +11,7 @@ import pyarrow as pa
 MAX_LINE_BYTES = 4 << 20
 LINE_LIMIT = f"the limit of {MAX_LINE_BYTES >> 20} MiB"
 
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 RAW = pa.schema([("src", pa.binary()), ("ref", pa.binary())])
 RawRow = tuple[str, str | None]
 

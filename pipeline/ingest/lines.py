@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.errors import WordqeError
-from .batches import LINE_LIMIT, MAX_LINE_BYTES, batch
+from .batches import LINE_LIMIT, MAX_LINE_BYTES, SPACES, batch
 from .files import File
 from .headers import is_header
 from .sources import Source
 
-_BLANK = r"^[ \t\r\n]*$"
+# Matched against bytes, so each space is spelled as its UTF-8.
+_BLANK = "^(?:{})*$".format("|".join("".join(f"\\x{byte:02x}" for byte in space.encode()) for space in SPACES))
 
 
 def line_arrays(file: File, encoding: str) -> Iterator[pa.Array]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...schemas.columns import Reason
 from ...schemas.inputs import Format
+from .batches import SPACES
 from .delimited import read_csv, read_tsv
 from .lines import read_aligned
 from .records import read_jsonl, read_parquet
@@ -37,7 +38,7 @@ _READERS: dict[Format, Callable[[Source], Iterator[pa.Table]]] = {
     "tmx": read_tmx,
 }
 # Joined files leave byte-order marks at the start of lines, and fixed-width exports NULs at their end.
-_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\0"
+_PADDING = SPACES + "\ufeff\u200b\0"
 
 
 def read_rows(source: Source, limit: int | None = None) -> Iterator[pa.Table]:
