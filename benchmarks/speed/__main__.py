@@ -1,0 +1,210 @@
+"""Times wordqe and its peers on the same input, and prints ratios, share of the floor, peak memory and agreement."""
+
+import argparse
+import importlib.util
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoTokenizer
+
+from wordqe.schemas.languages import parse_pair
+from wordqe.schemas.settings import DEFAULT_SIMILARITY
+from wordqe.workers.device import best_precision
+
+from . import ours, peers
+from .measure import Result, decoding_operations, encoder_operations, isolated, matrix_rate
+from .workload import ON_GPU, Workload, random_models, read_pairs, settings_for, stand_in
+
+NTREX = Path(__file__).resolve().parents[3] / "shared" / "data" / "ntrex"
+REAL = {"translator": "google-t5/t5-small", "encoder": "FacebookAI/xlm-roberta-base", "similarity": DEFAULT_SIMILARITY}
+# Sentences for each part on a CPU and on a GPU.
+PARTS = {"m2m": (128, 8192), "t5": (512, 2048), "filter": (256, 8192), "label": (256, 8192), "shard": (128, 10_240)}
+HALF = best_precision()
+CT2_TYPES = [{"bf16": "bfloat16", "fp16": "float16"}[HALF]] if ON_GPU else ["float32", "int8"]
+
+
+class Table:
+    """Prints each engine as it finishes. The first is the one that the others' outputs are compared with."""
+
+    def __init__(self, title: str, floor, agreement, skip):
+        self.floor, self.agreement, self.skip, self.results = floor, agreement, skip, {}
+        print(
+            f"\n## {title}\n\n| Engine | A second | Share of floor | Peak GiB | Agreement | Notes |\n"
+            + "| --- " * 6
+            + "|"
+        )
+
+    def add(self, name: str, engine, *arguments) -> Result | None:
+        if any(word in name for word in self.skip):
+            return None
+        result = self.results[name] = isolated(engine, *arguments)
+        first = next(iter(self.results.values()))
+        share, agreement = result.rate / self.floor(first.outputs), self.agreement(result.outputs, first.outputs)
+        print(
+            f"| {name} | {result.rate:.4g} | {share:.0%} | {result.peak_gib:.1f} | {agreement} | {result.note} |",
+            flush=True,
+        )
+        return result
+
+    def ratios(self):
+        print()
+        for name, result in self.results.items():
+            others = [(peer, each) for peer, each in self.results.items() if not peer.startswith("wordqe")]
+            if name.startswith("wordqe") and others:
+                print(f"{name}: " + ", ".join(f"{result.rate / each.rate:.2f}× {peer}" for peer, each in others))
+
+
+def same_tags(tags, others):
+    pairs = [(a, b) for a, b in zip(tags, others, strict=True) if len(a) == len(b)]
+    same = np.mean([x == y for a, b in pairs for x, y in zip(a, b, strict=True)])
+    return f"{same:.1%} of tags, in the {len(pairs) / len(tags):.1%} of rows with as many words"
+
+
+class Run:
+    def __init__(self, options):
+        self.options, self.pair, self.peak = options, parse_pair(options.pair), matrix_rate(HALF)
+        self.sizes = {
+            "decode": 512 if ON_GPU else 32,
+            "filter": peers.ENCODER_BATCHES[-1],
+            "label": peers.ENCODER_BATCHES[-1],
+        }
+        device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
+        torch.cuda.empty_cache()
+        print(f"{device}; {HALF} matrix products reach {self.peak / 1e9:,.0f} GFLOP/s, which sets the floors.")
+
+    def job(self, part):
+        options, forced = self.options, part != "t5"
+        models, files = dict(REAL), (options.source, options.reference)
+        if part in ("m2m", "shard") or options.no_downloads:
+            texts = [*dict.fromkeys(text for side in read_pairs(*files, 20_000) for text in side)]
+            shapes = random_models(options.scratch / options.pair, texts)
+            torch.cuda.empty_cache()
+            models = shapes if options.no_downloads else models | {"translator": shapes["translator"]}
+        sentences = read_pairs(*files, options.sentences or PARTS[part][ON_GPU])
+        batches = (256, 512, 1024) if ON_GPU else (16, 32, 64) if forced else (8, 16, 32, 64)
+        return Workload(*sentences, settings_for(self.pair, models, HALF), forced, batches, options.scratch)
+
+    def table(self, title, operations, agreement):
+        return Table(title, lambda outputs: self.peak / operations(outputs), agreement, self.options.skip)
+
+    def remember(self, stage, result):
+        if result:
+            self.sizes[stage] = int(result.note.split()[1])
+
+    def m2m(self):
+        self.decode("Decoding at M2M-100's shape", self.job("m2m"))
+
+    def t5(self):
+        self.decode("Decoding with t5-small", self.job("t5"))
+
+    def decode(self, title, job):
+        from sacrebleu import corpus_chrf
+
+        prompted, config = peers.Prompted(job), AutoConfig.from_pretrained(job.settings.translator.name)
+        source = np.mean([*map(len, prompted.sources)])
+
+        def operations(outputs):
+            return decoding_operations(
+                config, source, np.mean([*map(len, outputs)]) + (not job.forced), job.settings.beam
+            )
+
+        def agreement(outputs, first):
+            same = np.mean([a == b for a, b in zip(outputs, first, strict=True)])
+            texts = prompted.tokenizer.batch_decode([] if job.forced else outputs, skip_special_tokens=True)
+            quality = "" if job.forced else f", chrF {corpus_chrf(texts, [job.references]).score:.2f}"
+            return f"{same:.1%} identical, {np.mean([*map(len, outputs)]):.1f} tokens{quality}"
+
+        table = self.table(f"{title}: {len(job.sources)} sentences of {source:.1f} tokens", operations, agreement)
+        if not job.forced and HALF != "fp32":
+            table.add("generate fp32", peers.generate, job, "fp32", job.batches[1:3])
+            table.add("wordqe fp32", ours.decode, job, {"precision": "fp32"})
+        generated = table.add(f"generate {HALF}", peers.generate, job, HALF)
+        self.remember("decode", generated if job.forced else None)
+        for compute_type in CT2_TYPES if importlib.util.find_spec("ctranslate2") else []:
+            table.add(f"CTranslate2 {compute_type}", peers.ctranslate2, job, compute_type)
+        table.add(f"wordqe {HALF}", ours.decode, job, {})
+        if job.forced and ON_GPU:
+            table.add("wordqe, each sentence at its own length", ours.decode, job, {}, True)
+        else:
+            table.add("wordqe approximate", ours.decode, job, {"approximate": True})
+        table.ratios()
+
+    def encoder_cost(self, model, sides, layers=None):
+        config, tokenizer = AutoConfig.from_pretrained(model.name), AutoTokenizer.from_pretrained(model.name)
+        tokens = sum(np.mean([*map(len, tokenizer(side).input_ids)]) for side in sides)
+        return encoder_operations(config, tokens, layers or config.num_hidden_layers)
+
+    def filter_cost(self, job):
+        return self.encoder_cost(job.settings.similarity, [job.sources, job.references])
+
+    def label_cost(self, job):
+        sides = [[*map(stand_in, job.references)], job.sources, job.references]
+        return self.encoder_cost(job.settings.encoder, sides, job.settings.layer)
+
+    def stage(self, part, title, cost, agreement, peer_name, peer, engine):
+        job = self.job(part)
+        operations = cost(job)
+        table = self.table(f"{title}: {len(job.sources)} pairs", lambda _: operations, agreement)
+        for precision in dict.fromkeys(["fp32", HALF]):
+            self.remember(part, table.add(f"{peer_name} {precision}", peer, job, precision))
+        table.add(f"wordqe {HALF}", engine, job)
+        table.ratios()
+
+    def filter(self):
+        def agreement(cosines, first):
+            return f"cosines within {np.abs(cosines - first).max():.4f}"
+
+        self.stage(
+            "filter",
+            "The filter",
+            self.filter_cost,
+            agreement,
+            "sentence-transformers",
+            peers.similarity,
+            ours.similarity,
+        )
+
+    def label(self):
+        self.stage("label", "Labelling", self.label_cost, same_tags, "plain script", peers.label, ours.label)
+
+    def shard(self):
+        job = self.job("shard")
+        prompted, config = peers.Prompted(job), AutoConfig.from_pretrained(job.settings.translator.name)
+        operations = decoding_operations(config, np.mean([*map(len, prompted.sources)]), prompted.limits.mean(), 5)
+        operations += self.filter_cost(job) + self.label_cost(job)
+        table = self.table(f"A whole shard: {len(job.sources)} pairs", lambda _: operations, same_tags)
+        table.add(f"plain script {HALF}", peers.script, job, HALF, self.sizes)
+        table.add(f"wordqe {HALF}", ours.shards, job, self.options.shards)
+        table.ratios()
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--source", type=Path, default=NTREX / "newstest2019-src.eng.txt")
+    parser.add_argument("--reference", type=Path, default=NTREX / "newstest2019-ref.deu.txt")
+    parser.add_argument("--pair", default="en-de")
+    parser.add_argument("--no-downloads", action="store_true", help="random weights for every model, and no t5 part")
+    parser.add_argument("--sentences", type=int, help="in place of each part's own number")
+    parser.add_argument("--shards", type=int, default=8 if ON_GPU else 1)
+    parser.add_argument(
+        "--skip", action="append", default=[], metavar="WORD", help="leave out engines with this in their name"
+    )
+    parser.add_argument("--scratch", type=Path, help="keeps the random checkpoints (7 GB) between runs")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no part is called {unknown.pop()}")
+    if not (options.source.is_file() and options.reference.is_file()):
+        parser.error("give two line-aligned files with --source and --reference, such as NTREX-128's")
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch = options.scratch or Path(scratch)
+        options.scratch.mkdir(parents=True, exist_ok=True)
+        run = Run(options)
+        for part in options.parts or [part for part in PARTS if not (part == "t5" and options.no_downloads)]:
+            getattr(run, part)()
+
+
+if __name__ == "__main__":
+    main()

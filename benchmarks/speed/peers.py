@@ -1,0 +1,214 @@
+"""The job as it is usually written: transformers, CTranslate2, sentence-transformers, sacremoses and POT.
+
+Every peer gets input sorted by length and its best batch size.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer
+
+from wordqe.schemas.settings import Precision, Settings
+from wordqe.workers.device import DTYPES, best_device
+from wordqe.workers.edits import ter_tags
+
+from .measure import Result, best_batch, timed
+from .workload import ON_GPU, Workload, stand_in
+
+ENCODER_BATCHES = (128, 512) if ON_GPU else (8, 32)
+
+
+def sorted_batches(lengths, size):
+    order = np.argsort([-length for length in lengths], kind="stable").tolist()
+    return [order[start : start + size] for start in range(0, len(order), size)]
+
+
+class Prompted:
+    """The translator's tokenizer, used as its documentation says."""
+
+    def __init__(self, job: Workload):
+        from transformers import AutoConfig
+
+        self.job, settings = job, job.settings
+        self.tokenizer, self.task, self.language = AutoTokenizer.from_pretrained(settings.translator.name), "", None
+        if hasattr(self.tokenizer, "get_lang_id"):
+            self.tokenizer.src_lang, self.language = settings.src_lang, self.tokenizer.get_lang_id(settings.tgt_lang)
+        else:
+            tasks = AutoConfig.from_pretrained(settings.translator.name).task_specific_params
+            self.task = tasks[f"translation_{settings.src_lang}_to_{settings.tgt_lang}"]["prefix"]
+        self.forced = int(self.language is not None)
+        self.limits = np.full(len(job.sources), settings.max_tokens + 1)
+        self.sources = self.encode(job.sources)
+        if job.forced:
+            self.limits = job.lengths(self.sources, self.tokenizer(job.references, add_special_tokens=False).input_ids)
+
+    def encode(self, texts):
+        return self.tokenizer([self.task + text for text in texts]).input_ids
+
+    def trimmed(self, ids):
+        """Without the language token, and with nothing after the end."""
+        ids, eos = ids[self.forced :], self.tokenizer.eos_token_id
+        return ids[: ids.index(eos)] if eos in ids else ids
+
+
+class Generate(Prompted):
+    def __init__(self, job: Workload, precision: Precision):
+        super().__init__(job)
+        self.model = AutoModelForSeq2SeqLM.from_pretrained(job.settings.translator.name, dtype=DTYPES[precision])
+        self.model.to(best_device())
+
+    def __call__(self, sources, size):
+        outputs = [None] * len(sources)
+        for batch in sorted_batches(map(len, sources), size):
+            padded = self.tokenizer.pad({"input_ids": [sources[i] for i in batch]}, return_tensors="pt")
+            generated = self.model.generate(
+                **padded.to(best_device()),
+                num_beams=self.job.settings.beam,
+                early_stopping=True,
+                forced_bos_token_id=self.language,
+                max_new_tokens=self.forced + int(self.limits[batch[0]]),
+            )
+            for index, ids in zip(batch, generated[:, 1:].tolist(), strict=True):
+                outputs[index] = self.trimmed(ids)
+        return outputs
+
+
+def generate(job: Workload, precision: Precision, batches=None) -> Result:
+    engine = Generate(job, precision)
+    return best_batch(len(job.sources), lambda n, size: engine(engine.sources[:n], size), batches or job.batches)[1]
+
+
+def ctranslate2(job: Workload, compute_type: str) -> Result:
+    import ctranslate2 as ct2
+
+    prompted, name = Prompted(job), job.settings.translator.name
+    folder = job.scratch / f"ct2-{Path(name).name}"
+    if not (folder / "model.bin").exists():
+        ct2.converters.TransformersConverter(name).convert(str(folder), force=True)
+    to_tokens, to_ids = prompted.tokenizer.convert_ids_to_tokens, prompted.tokenizer.convert_tokens_to_ids
+    sources, threads = [to_tokens(ids) for ids in prompted.sources], torch.get_num_threads()
+
+    def translate(engine, count, size):
+        jobs, outputs = [], [None] * count
+        for batch in sorted_batches(map(len, sources[:count]), size):
+            limit = prompted.forced + int(prompted.limits[batch[0]])
+            options = {"target_prefix": [to_tokens([prompted.language])] * len(batch)} if prompted.forced else {}
+            options |= {"beam_size": job.settings.beam, "max_decoding_length": limit, "asynchronous": True}
+            jobs += zip(batch, engine.translate_batch([sources[i] for i in batch], **options), strict=True)
+        for index, pending in jobs:
+            outputs[index] = pending.result().hypotheses[0]
+        return outputs
+
+    def load(workers):
+        shared = {"inter_threads": workers, "intra_threads": max(1, threads // workers)}
+        return ct2.Translator(str(folder), best_device().type, compute_type=compute_type, **shared)
+
+    engine = load(1)
+    size, result = best_batch(len(sources), lambda count, size: translate(engine, count, size), job.batches)
+    del engine
+    # Batches side by side, each on fewer threads, are often faster.
+    engine = load(2 if ON_GPU else threads)
+    translate(engine, 2, 1)
+    parallel = timed(len(sources), lambda: translate(engine, len(sources), size))
+    note = f"{result.note}; in parallel: {parallel.rate:.3g}"
+    used = np.subtract(*torch.cuda.mem_get_info()[::-1]) / 2**30 if ON_GPU else 0
+    return Result(
+        max(result.rate, parallel.rate), [prompted.trimmed(to_ids(each)) for each in result.outputs], note, used
+    )
+
+
+class Filter:
+    def __init__(self, settings: Settings, precision: Precision):
+        from sentence_transformers import SentenceTransformer
+
+        self.model = SentenceTransformer(settings.similarity.name, device=best_device().type).to(DTYPES[precision])
+
+    def __call__(self, sources, references, size):
+        vectors = self.model.encode(sources + references, batch_size=size, convert_to_tensor=True)  # sorts by itself
+        return torch.cosine_similarity(*vectors.float().chunk(2)).cpu().numpy()
+
+
+def similarity(job: Workload, precision: Precision) -> Result:
+    engine = Filter(job.settings, precision)
+    return best_batch(
+        len(job.sources), lambda n, size: engine(job.sources[:n], job.references[:n], size), ENCODER_BATCHES
+    )[1]
+
+
+class Label:
+    def __init__(self, settings: Settings, precision: Precision):
+        from sacremoses import MosesTokenizer
+
+        self.settings, self.tokenizer = settings, AutoTokenizer.from_pretrained(settings.encoder.name)
+        self.model = AutoModel.from_pretrained(settings.encoder.name, dtype=DTYPES[precision]).to(best_device())
+        self.moses = [MosesTokenizer(lang) for lang in (settings.tgt_lang, settings.src_lang, settings.tgt_lang)]
+
+    def __call__(self, translations, sources, references, size):
+        triples = [
+            [moses.tokenize(text, escape=False) for moses, text in zip(self.moses, texts, strict=True)]
+            for texts in zip(translations, sources, references, strict=True)
+        ]
+        separator, rows = self.tokenizer.sep_token, [None] * len(triples)
+        joined = [[*mt, separator, *src, separator, *ref] for mt, src, ref in triples]
+        for batch in sorted_batches(map(len, joined), size):
+            inputs = self.tokenizer(
+                [joined[i] for i in batch], is_split_into_words=True, padding=True, return_tensors="pt"
+            )
+            states = self.model(**inputs.to(best_device()), output_hidden_states=True).hidden_states
+            for place, (index, hidden) in enumerate(
+                zip(batch, states[self.settings.layer].float().cpu().numpy(), strict=True)
+            ):
+                mt, src, ref = triples[index]
+                owner = np.array([-1 if word is None else word for word in inputs.word_ids(place)])
+                # Sums rather than means: the cosine is the same.
+                words = (owner == np.arange(len(joined[index]))[:, None]).astype(np.float32) @ hidden
+                rows[index] = {"src_words": src, "mt_words": mt, "ref_words": ref}
+                rows[index] |= self._labels(words[: len(mt)], words[-len(ref) :])
+                # Our own aligner, so that the script isn't charged for a slow one.
+                rows[index]["ter_ok"], rows[index]["ter_gap_ok"] = ter_tags(mt, ref)
+        return rows
+
+    def _labels(self, mt, ref):
+        import ot
+
+        def scaled(x):
+            return (x - x.min() + 1e-10) / (x.max() - x.min() + 1e-10)
+
+        mt, ref = (side / np.linalg.norm(side, axis=1, keepdims=True).clip(1e-9) for side in (mt, ref))
+        cost = 1 - scaled((mt @ ref.T).astype(np.float64))
+        masses = ot.unif(len(mt)), ot.unif(len(ref))
+        plan = scaled(ot.partial.entropic_partial_wasserstein(*masses, cost, 0.1, self.settings.mass, stopThr=1e-9))
+        return {"ot_soft": plan.max(1), "ot_ok": plan.max(1) > self.settings.threshold, "ot_ref_index": plan.argmax(1)}
+
+
+def label(job: Workload, precision: Precision) -> Result:
+    engine, texts = Label(job.settings, precision), ([*map(stand_in, job.references)], job.sources, job.references)
+    result = best_batch(len(job.sources), lambda n, size: engine(*(side[:n] for side in texts), size), ENCODER_BATCHES)[
+        1
+    ]
+    result.outputs = [row["ot_ok"].tolist() for row in result.outputs]
+    return result
+
+
+def script(job: Workload, precision: Precision, sizes: dict[str, int]) -> Result:
+    """The whole job, with each stage at the batch size that was best for it alone."""
+    score, translate = Filter(job.settings, precision), Generate(job, precision)
+    engine = Label(job.settings, precision)
+
+    def run(count):
+        sources, references = job.sources[:count], job.references[:count]
+        cosines = score(sources, references, sizes["filter"])
+        outputs = translate(translate.encode(sources), sizes["decode"])
+        texts = translate.tokenizer.batch_decode(outputs, skip_special_tokens=True)
+        texts = [*map(stand_in, references)] if job.forced else texts
+        table = pa.Table.from_pylist(engine(texts, sources, references, sizes["label"]))
+        for name, column in {"src": sources, "mt": texts, "ref": references, "similarity": cosines}.items():
+            table = table.append_column(name, pa.array(column))
+        pq.write_table(table, job.scratch / "script.parquet", compression="zstd")
+        return table["ot_ok"].to_pylist()
+
+    run(64 if ON_GPU else 2)
+    return timed(len(job.sources), lambda: run(len(job.sources)), f"batches {sizes}")
