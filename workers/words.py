@@ -19,8 +19,9 @@ _SCRIPTS = {
     "khmer": r"\p{Khmer}",
     "other": r"\p{Thai}\p{Lao}\p{Myanmar}",
 }
-# What Moses can't split: a run of an unspaced script, or a symbol of several code points, such as an emoji.
-# A run is bounded because segmenters refuse, or crawl on, very long input.
+_INDIC = r"[[\u0900-\u0dff]&&[\p{L}\p{M}]]"  # Devanagari to Sinhala
+# What Moses is not given: a run of an unspaced script, bounded because segmenters refuse very long input;
+# a symbol of several code points, such as an emoji; and a full stop or hyphen that touches an Indic letter.
 _BEYOND_MOSES = regex.compile(
     "(?V1)"
     + "".join(
@@ -30,6 +31,7 @@ _BEYOND_MOSES = regex.compile(
     )
     + r"\p{Regional_Indicator}{2}"
     + r"|[\p{P}\p{S}](?:\u200d\p{So}?|[\p{M}\p{Emoji_Modifier}\U000e0020-\U000e007f])+"
+    + rf"|(?<={_INDIC})(?:\.+|-+)|(?<!\.)\.++(?={_INDIC})|(?<!-)-++(?={_INDIC})"
 )
 # The zero-width space, the byte order mark and the direction marks part words as a space does.
 _INVISIBLE_SPACES = "\u200b\ufeff\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
