@@ -127,11 +127,12 @@ def test_what_is_no_file_is_refused(tmp_path, name, cause):
     "test_set",
     [
         {"test.en": f"\ufeff{PAIRS[1][0]} \r\n\r\n", "test.de": PAIRS[3][1]},
+        {"test.src": '" Stop , " she said .\nnull\n'},
         {"test.tsv": tsv([(PAIRS[1][0], "x"), ("y", PAIRS[3][1])])},
         {"test.tsv": csv_text([(PAIRS[1][0], "x"), ("y", PAIRS[3][1])], delimiter="\t")},
         files_of("nested jsonl", [(PAIRS[1][0], ""), ("y", PAIRS[3][1])]),
     ],
-    ids=["text", "tsv", "quoted tsv", "jsonl"],
+    ids=["text", "tokenized", "tsv", "quoted tsv", "jsonl"],
 )
 def test_test_sentences_are_excluded_on_either_side(tmp_path, test_set):
     excluded = read_exclusions(save(tmp_path, test_set), EN_DE)
@@ -217,3 +218,5 @@ def test_the_language_check_says_only_what_it_knows(tmp_path):
     assert "wrong language: the reference is in German, not Dutch" in check(("en", "nl"))
     assert check(("en", "gsw")) is None
     assert check(("de", "en"), limit=3) is None
+    save(tmp_path, {"a.tsv": tsv(pairs * 70 + [pair[::-1] for pair in pairs] * 30)})
+    assert "around rows 1507 to 1992: the sides look swapped" in check(EN_DE)

@@ -25,22 +25,28 @@ class Exclusions:
     digest: str
 
     def match(self, rows: pa.Table) -> NDArray[np.bool_]:
-        """Where a row's source or reference is one of the sentences."""
+        """Where a row's source or reference is one of the sentences, spaces aside."""
         if not len(self.sentences):
             return np.zeros(len(rows), bool)
-        return np.asarray(pc.or_(pc.is_in(rows["src"], self.sentences), pc.is_in(rows["ref"], self.sentences)))
+        return np.asarray(pc.or_(*(pc.is_in(_unspaced(rows[side]), self.sentences) for side in ("src", "ref"))))
 
 
 def read_exclusions(files: Sequence[str], pair: Pair) -> Exclusions:
     """The lines of text files, every field of TSV files, and the pair's two sides in other tables and zips."""
     sentences: set[str] = set()
     for url in files:
-        found = {text for file in expand(url) for texts in _sentences(file, pair) for text in texts.to_pylist() if text}
+        arrays = (texts for file in expand(url) for texts in _sentences(file, pair))
+        found = {text for texts in arrays for text in _unspaced(texts).to_pylist() if text}
         if not found:
             raise WordqeError(f"{public(url)}: no sentences to exclude; check the file")
         sentences |= found
     ordered = sorted(sentences)
     return Exclusions(pa.array(ordered, pa.string()), xxhash.xxh3_128_hexdigest(b"\xff".join(map(str.encode, ordered))))
+
+
+def _unspaced(texts: pa.Array) -> pa.Array:
+    """QE test sets come tokenized, and corpora raw."""
+    return pc.replace_substring(pc.replace_substring(texts, " ", ""), "\xa0", "")
 
 
 def _sentences(file: File, pair: Pair) -> Iterator[pa.Array]:

@@ -5,11 +5,12 @@ from functools import cache
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-from ...schemas.languages import language_name, language_of
-from .inputs import Input
+from ...schemas.languages import Pair, language_name, language_of
+from .inputs import Input, Row
 
 # Fewer sentences, or shorter ones, are too often misjudged to accuse a corpus.
 _MIN_SENTENCES = 10
+_MIN_QUARTER = 25
 _MIN_BYTES = 30
 # Languages that the identifier takes for one another.
 _KIN = [
@@ -26,7 +27,17 @@ _KIN = [
 def check_languages(one: Input) -> str | None:
     """A line that says what is wrong, or None where the sides look right or can't be judged."""
     rows = [row for run in one.sample for row in run]
-    pair = one.source.pair
+    # A corpus is often several joined together, and only one of them may be wrong.
+    quarters = [rows[len(rows) * n // 4 : len(rows) * (n + 1) // 4] for n in range(4)]
+    if wrong := _judge(rows, one.source.pair):
+        return f"{one.source}: {wrong}"
+    for part in quarters:
+        if len(part) >= _MIN_QUARTER and (wrong := _judge(part, one.source.pair)):
+            return f"{one.source}, around rows {part[0].line} to {part[-1].line}: {wrong}"
+    return None
+
+
+def _judge(rows: list[Row], pair: Pair) -> str | None:
     found = [_other_language([row.src for row in rows], pair[0]), _other_language([row.ref for row in rows], pair[1])]
     if not any(found):
         return None
@@ -40,8 +51,8 @@ def check_languages(one: Input) -> str | None:
         for language, expected, other in zip(found, pair, reversed(pair), strict=True)
     ]
     if all(crossed):
-        return f"{one.source}: the sides look swapped: {sides}; swap the files or --columns, or correct --pair"
-    return f"{one.source}: wrong language: {sides}; check the files and --pair"
+        return f"the sides look swapped: {sides}; swap the files or --columns, or correct --pair"
+    return f"wrong language: {sides}; check the files and --pair"
 
 
 def _other_language(texts: list[str], expected: str) -> str | None:
@@ -50,9 +61,9 @@ def _other_language(texts: list[str], expected: str) -> str | None:
     if len(texts) < _MIN_SENTENCES or not _knows(expected):
         return None
     votes = Counter(_identify(text) for text in texts)
-    language, count = votes.most_common(1)[0]
+    language = votes.most_common(1)[0][0]
     right = sum(votes[code] for code in _kin(expected))
-    most = sum(votes[code] for code in _kin(language)) if language else count
+    most = sum(votes[code] for code in _kin(language)) if language else 0
     return language if right < 0.1 * len(texts) and most > 0.7 * len(texts) else None
 
 

@@ -19,7 +19,7 @@ TABLE_EXTENSIONS: dict[str, Format] = {
     "pq": "parquet",
     "tmx": "tmx",
 }
-_UNREADABLE = {"xlsx", "xls", "ods", "docx", "pdf", "tar", "tgz", "7z", "rar", "sgm", "xliff", "xlf"}
+_UNREADABLE = {"xlsx", "xls", "ods", "docx", "pdf", "tar", "tgz", "7z", "rar", "sgm", "sgml", "xml", "xliff", "xlf"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def refuse_unreadable(file: File) -> None:
 
 
 def _format(file: File, corpus: Corpus) -> Format:
-    refuse_unreadable(file)
+    if corpus.format is None:
+        refuse_unreadable(file)
     return corpus.format or TABLE_EXTENSIONS.get(file.extension, "lines")
 
 
