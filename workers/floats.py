@@ -1,4 +1,4 @@
-"""What Numba lacks for the CPU kernels: half-precision numbers, and an exponential that vectorizes.
+"""What Numba lacks for the CPU kernels: half-precision numbers, short vectors, and an exponential that vectorizes.
 
 NumPy has no bfloat16, so arrays hold bf16 as uint16 and fp16 as int16.
 """
@@ -12,6 +12,7 @@ import numpy.typing as npt
 import torch
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Array = npt.NDArray[Any]
@@ -20,12 +21,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 _STORED_AS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
 _I32, _F32 = ir.IntType(32), ir.FloatType()
 # Sums may be reordered, but NaN and infinity keep their meaning.
-_FLAGS = {"reassoc", "contract", "arcp", "nsz"}
+_FLAGS = ("reassoc", "contract", "arcp", "nsz")
 f32 = np.float32
 
 
 def compiled(parallel: bool = False) -> Callable[[F], F]:
-    options = {"fastmath": _FLAGS, "error_model": "numpy", "nogil": True, "cache": True, "parallel": parallel}
+    options = {"fastmath": {*_FLAGS}, "error_model": "numpy", "nogil": True, "cache": True, "parallel": parallel}
     return cast(Callable[[F], F], numba.njit(**options))
 
 
@@ -33,13 +34,64 @@ def view(tensor: torch.Tensor) -> Array:
     return tensor.view(_STORED_AS.get(tensor.dtype, tensor.dtype)).numpy()
 
 
-def _widen(_: Any, stored: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if stored == types.uint16:
-            return builder.bitcast(builder.shl(builder.zext(args[0], _I32), _I32(16)), _F32)
-        return builder.fpext(builder.bitcast(args[0], ir.HalfType()), _F32) if stored == types.int16 else args[0]
+def _to_float32(builder: Any, value: Any, stored: Any) -> Any:
+    """Widen one stored number, or a vector of them."""
 
-    return types.float32(stored), emit
+    def like(element: Any) -> Any:
+        return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
+
+    if stored == types.uint16:
+        return builder.bitcast(builder.shl(builder.zext(value, like(_I32)), like(_I32)(16)), like(_F32))
+    if stored == types.int16:
+        return builder.fpext(builder.bitcast(value, like(ir.HalfType())), like(_F32))
+    return value
+
+
+def _widen(_: Any, stored: Any) -> Any:
+    return types.float32(stored), lambda context, builder, signature, args: _to_float32(builder, args[0], stored)
+
+
+def _vector_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
+    """A pointer to `count` elements of a contiguous array, from a flat index."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), count).as_pointer())
+
+
+def _dot(_: Any, floats: Any, i: Any, stored: Any, j: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x = builder.load(_vector_at(context, builder, floats, args[0], args[1], lanes.literal_value), align=1)
+        y = builder.load(_vector_at(context, builder, stored, args[2], args[3], lanes.literal_value), align=1)
+        product = builder.fmul(x, _to_float32(builder, y, stored.dtype), flags=_FLAGS)
+        name = f"llvm.vector.reduce.fadd.v{lanes.literal_value}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_F32, [_F32, product.type]), name)
+        return builder.call(reduce, [_F32(-0.0), product], fastmath=_FLAGS)
+
+    return types.float32(floats, types.int64, stored, types.int64, lanes), emit
+
+
+def _add_scaled(_: Any, floats: Any, i: Any, stored: Any, j: Any, lanes: Any, scale: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target = _vector_at(context, builder, floats, args[0], args[1], lanes.literal_value)
+        y = builder.load(_vector_at(context, builder, stored, args[2], args[3], lanes.literal_value), align=1)
+        x, scales = builder.load(target, align=1), ir.VectorType(_F32, lanes.literal_value)(None)
+        scales = builder.insert_element(scales, args[5], _I32(0))
+        scales = builder.shuffle_vector(scales, scales, ir.VectorType(_I32, lanes.literal_value)(None))
+        product = builder.fmul(scales, _to_float32(builder, y, stored.dtype), flags=_FLAGS)
+        builder.store(builder.fadd(x, product, flags=_FLAGS), target, align=1)
+        return context.get_dummy_value()
+
+    return types.none(floats, types.int64, stored, types.int64, lanes, types.float32), emit
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        at = builder.bitcast(_vector_at(context, builder, array, args[0], args[1], 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [at.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [at, _I32(0), _I32(2), _I32(1)])  # to read, into L2, as data
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), emit
 
 
 def _narrow(_: Any, value: Any, like: Any) -> Any:
@@ -66,6 +118,10 @@ def _power_of_two(_: Any, exponent: Any) -> Any:
 widen = intrinsic(_widen)  # a stored number to float32
 narrow = intrinsic(_narrow)  # float32 to the format of an array
 power_of_two = intrinsic(_power_of_two)
+# On floats[i : i + n] and stored[j : j + n], as one vector of a constant n `lanes`.
+dot = intrinsic(prefer_literal=True)(_dot)
+add_scaled = intrinsic(prefer_literal=True)(_add_scaled)
+prefetch = intrinsic(_prefetch)
 
 
 @compiled()

@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from .batches import Packed
 from .beam import Rows
-from .floats import Array, compiled, exp, f32, narrow, view, widen
+from .floats import Array, add_scaled, compiled, dot, exp, f32, narrow, prefetch, view, widen
 from .layers import Norm
 from .linear import Arithmetic
 
@@ -85,85 +85,90 @@ def attend_history(
 ) -> Tensor:
     """Store each row's key and value, and attend to its own line of ancestors."""
     out, bias = qkv.new_empty(len(qkv), qkv.shape[1] // 3), _NOTHING if offset_bias is None else offset_bias
-    _launch(_attend_history, qkv, history, ancestors, rows.slot, rows.beam, rows.position, heads, bias, out)
+    width = out.shape[1] // heads
+    _launch(_attend_history, qkv, history, ancestors, rows.slot, rows.beam, rows.position, width, bias, out)
     return out
 
 
 @compiled(parallel=True)
 def _attend_history(
-    qkv: Array,
-    history: Array,
-    ancestors: Array,
-    slot: Array,
-    beam: Array,
-    at: Array,
-    heads: int,
-    bias: Array,
-    out: Array,
-) -> None:
+    qkv: Array, history: Array, ancestors: Array, slot: Array, beam: Array, at: Array, width: int, bias: Array, out: Array
+) -> None:  # fmt: skip
     inner, beams = out.shape[1], history.shape[2]
     for row in prange(len(qkv)):
-        entries, length = history[slot[row]].reshape(-1, 2 * inner), at[row] + 1
+        entries, length = history[slot[row]].reshape(-1), at[row] + 1
         line = np.empty(length, np.int64)
         for t in range(length):
-            line[t] = t * beams + (beam[row] if t == at[row] else ancestors[slot[row], beam[row], t])
-        newest, own = entries[line[at[row]]], qkv[row, inner:]
+            line[t] = (t * beams + (beam[row] if t == at[row] else ancestors[slot[row], beam[row], t])) * 2 * inner
+        newest, own = entries[line[at[row]] :], qkv[row, inner:]
         for i in range(2 * inner):
             newest[i] = own[i]
-        _attend(qkv[row], entries, line, heads, bias, out[row])
+        _attend(qkv[row], entries, line, width, bias, out[row])
 
 
 def attend_source(query: Tensor, source: Tensor, lengths: Tensor, rows: Rows, heads: int) -> Tensor:
     """Attend to the source of each row's sentence."""
     out = torch.empty_like(query)
-    _launch(_attend_source, query, source, lengths, rows.slot, heads, _NOTHING, out)
+    _launch(_attend_source, query, source.flatten(1), lengths, rows.slot, query.shape[1] // heads, _NOTHING, out)
     return out
 
 
 @compiled(parallel=True)
 def _attend_source(
-    query: Array, source: Array, lengths: Array, slot: Array, heads: int, bias: Array, out: Array
+    query: Array, source: Array, lengths: Array, slot: Array, width: int, bias: Array, out: Array
 ) -> None:
-    line = np.arange(source.shape[1])
     for row in prange(len(query)):
-        _attend(query[row], source[slot[row]], line[: lengths[slot[row]]], heads, bias, out[row])
+        line = np.empty(lengths[slot[row]], np.int64)
+        for t in range(len(line)):
+            line[t] = t * 2 * query.shape[1]
+        _attend(query[row], source[slot[row]], line, width, bias, out[row])
 
 
 @compiled()
-def _attend(query: Array, entries: Array, line: Array, heads: int, bias: Array, out: Array) -> None:
-    """One query against `entries[line]`, each a key and a value. With a bias, the query is the line's last."""
-    inner, length = np.uint64(len(out)), len(line)
-    width = inner // np.uint64(heads)  # unsigned indices spare the loops a test for negative ones
-    vector, weights = np.empty(len(out), f32), np.empty((heads, length), f32)
+def _attend(query: Array, entries: Array, line: Array, width: int, bias: Array, out: Array) -> None:
+    """One query against the entries that start at `line`, each a key and a value. With a bias, it is the last."""
+    if width == 64:
+        _attend_by(64, query, entries, line, 64, bias, out)
+    else:
+        _attend_by(1, query, entries, line, width, bias, out)
+
+
+@compiled()
+def _attend_by(LANES: int, query: Array, entries: Array, line: Array, width: int, bias: Array, out: Array) -> None:
+    numba.literally(LANES)
+    inner, length, heads = len(out), len(line), len(out) // width
+    scratch = np.empty(inner + (length + 1) * heads, f32)
+    vector, per_head, weights = scratch[:inner], scratch[inner : inner + heads], scratch[inner + heads :]
     for i in range(inner):
         vector[i] = widen(query[i])
+    per_head[:] = -np.inf  # first the highest score, then the sum of the weights
     for t in range(length):
-        entry = np.uint64(line[t])
+        # Lines jump about the cache, which the processor can't foresee.
+        entry, ahead, offset = line[t], line[min(t + 2, length - 1)], bias.shape[1] // 2 + t + 1 - length
         for head in range(heads):
-            first, dot = np.uint64(head) * width, f32(0)
-            for i in range(width):
-                dot += vector[first + i] * widen(entries[entry, first + i])
-            weights[head, t] = dot
+            for i in range(0, 2 * LANES, 32):
+                prefetch(entries, ahead + 2 * head * width + i)
+            score = bias[head, offset] if len(bias) else f32(0)
+            for i in range(head * width, head * width + width, LANES):
+                score += dot(vector, i, entries, entry + i, LANES)
+            weights[t * heads + head], per_head[head] = score, max(per_head[head], score)
+    for t in range(length):
+        for head in range(heads):
+            weights[t * heads + head] -= per_head[head]
+    for i in range(len(weights)):  # all heads in one loop, which is then long enough to vectorize
+        weights[i] = exp(weights[i])
+    scratch[: inner + heads] = 0
+    for t in range(length):
+        value = line[t] + inner
+        for head in range(heads):
+            weight = weights[t * heads + head]
+            per_head[head] += weight
+            for i in range(head * width, head * width + width, LANES):
+                add_scaled(vector, i, entries, value + i, LANES, weight)
     for head in range(heads):
-        top, total = f32(-np.inf), f32(0)
-        for t in range(length):
-            if len(bias):
-                weights[head, t] += bias[head, bias.shape[1] // 2 + t + 1 - length]
-            top = max(top, weights[head, t])
-        for t in range(length):
-            weights[head, t] = exp(weights[head, t] - top)
-            total += weights[head, t]
-        for t in range(length):
-            weights[head, t] /= total
-    vector[:] = 0
-    for t in range(length):
-        entry = np.uint64(line[t])
-        for head in range(heads):
-            first, weight = np.uint64(head) * width, weights[head, t]
-            for i in range(width):
-                vector[first + i] += weight * widen(entries[entry, inner + first + i])
-    for i in range(inner):
-        out[i] = narrow(vector[i], out)
+        mixed, target, scale = vector[head * width :], out[head * width :], f32(1) / per_head[head]
+        for i in range(width):
+            target[i] = narrow(mixed[i] * scale, out)
 
 
 class Vocabulary:

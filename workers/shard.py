@@ -1,5 +1,6 @@
 """One shard through every stage: filter, translate, split words, encode, label."""
 
+import gc
 import platform
 import threading
 import time
@@ -62,14 +63,14 @@ class ShardWorker:
         self.on_gpu = self.device.type == "cuda"
         self.device_name = torch.cuda.get_device_name() if self.on_gpu else f"{platform.machine()} CPU"
         self.lanes = GPU_LANES if self.on_gpu else 1
-        self._pool, self._turn = TextPool(self.on_gpu), threading.RLock()
+        self.pool, self._turn = TextPool(self.on_gpu), threading.RLock()
         self._models: dict[str, tuple[Hashable, Any]] = {}
         self._loaded: Settings | None = None
 
     def process(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> ShardResult:
         """Every staged row comes back once, as data or as a reject."""
         self.load(settings)
-        shard, pool = _Shard(rows, progress), self._pool
+        shard, pool = _Shard(rows, progress), self.pool
         with shard.stage("tokenize"):
             shard.keep(pool.run(text.encode_sources, shard.rows, settings, ["src"]))
         if settings.similarity:
@@ -89,7 +90,7 @@ class ShardWorker:
             return
         with self._turn:
             check(settings)
-            self._pool.start(check, settings)
+            self.pool.start(check, settings)
             # All before the first search, whose cache takes most of the memory that is left.
             if settings.similarity:
                 self.scorer(settings)
@@ -103,7 +104,7 @@ class ShardWorker:
             return scorer(scorer.tokenize(sources), scorer.tokenize(references))
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
 
     def scorer(self, settings: Settings) -> Similarity:
         model = settings.similarity
@@ -142,6 +143,7 @@ class ShardWorker:
             if stage not in self._models or self._models[stage][0] != key:
                 self._models.pop(stage, None)
                 self._models[stage] = key, load()
+                gc.collect()  # A cycle holds the library's copy of the weights, which is gigabytes.
             return cast(T, self._models[stage][1])
 
 

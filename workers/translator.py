@@ -23,7 +23,7 @@ from .pool import GPU_LANES, TextPool, with_columns
 from .prompts import Translation, prompt_for, source_limit
 
 # In approximate mode, a beam this far behind the best, in log-probability, is dropped.
-PRUNING_MARGIN = 2.0
+PRUNING_MARGIN = 0.7
 _CHUNK_LINES = {"cpu": 2000, "cuda": 20_000}
 
 

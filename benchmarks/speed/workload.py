@@ -14,8 +14,8 @@ from wordqe.schemas.settings import Model, Precision, Settings
 from wordqe.workers.device import best_device
 
 ON_GPU = torch.cuda.is_available()
-# Enough pieces that text splits about as finely as it does under the real vocabularies.
-_PIECES = 14_000
+# Sizes at which 2,000 news sentences split into about 28 tokens for the translator, and a few more for the encoders.
+_TRANSLATOR_PIECES, _ENCODER_PIECES = 26_000, 14_000
 _SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 
 
@@ -76,11 +76,11 @@ def random_models(folder: Path, texts: list[str]) -> dict[str, str]:
     return {role: str(folder / role) for role in makers}
 
 
-def _sentencepiece(texts: list[str], kind: str) -> tuple[bytes, list[tuple[str, float]]]:
+def _sentencepiece(texts: list[str], kind: str, size: int) -> tuple[bytes, list[tuple[str, float]]]:
     import sentencepiece
 
     model = io.BytesIO()
-    options = {"vocab_size": _PIECES, "hard_vocab_limit": False, "character_coverage": 1.0, "minloglevel": 2}
+    options = {"vocab_size": size, "hard_vocab_limit": False, "character_coverage": 1.0, "minloglevel": 2}
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts), model_writer=model, model_type=kind, **options
     )
@@ -91,7 +91,7 @@ def _sentencepiece(texts: list[str], kind: str) -> tuple[bytes, list[tuple[str, 
 def _m2m100(folder: Path, texts: list[str]) -> None:
     from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
-    model, pieces = _sentencepiece(texts, "bpe")
+    model, pieces = _sentencepiece(texts, "bpe", _TRANSLATOR_PIECES)
     tokens = [*_SPECIALS, *(piece for piece, _ in pieces)]
     tokens += [f"▁unused{index}" for index in range(len(tokens), 128_004)]
     (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
@@ -106,7 +106,9 @@ def _m2m100(folder: Path, texts: list[str]) -> None:
 
 
 def _infoxlm(folder: Path, texts: list[str]) -> None:
-    vocab = [(token, 0.0) for token in _SPECIALS] + _sentencepiece(texts, "unigram")[1] + [("<mask>", 0.0)]
+    vocab = (
+        [(token, 0.0) for token in _SPECIALS] + _sentencepiece(texts, "unigram", _ENCODER_PIECES)[1] + [("<mask>", 0.0)]
+    )
     hf.XLMRobertaTokenizer(vocab=vocab).save_pretrained(folder)
     config = hf.XLMRobertaConfig(vocab_size=250_002, max_position_embeddings=514, type_vocab_size=1)
     with best_device():
@@ -117,9 +119,9 @@ def _labse(folder: Path, texts: list[str]) -> None:
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer import modules
 
-    hf.BertTokenizer(do_lower_case=False).train_new_from_iterator(texts, _PIECES, show_progress=False).save_pretrained(
-        folder
-    )
+    hf.BertTokenizer(do_lower_case=False).train_new_from_iterator(
+        texts, _ENCODER_PIECES, show_progress=False
+    ).save_pretrained(folder)
     with best_device():
         hf.BertModel(hf.BertConfig(vocab_size=501_153)).save_pretrained(folder)
     body = modules.Transformer(str(folder), max_seq_length=256)
