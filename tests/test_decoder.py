@@ -15,7 +15,7 @@ from wordqe.workers.layers import Stack
 from wordqe.workers.prompts import prompt_for
 from wordqe.workers.translator import Translator
 
-CODES = {"m2m100": "en de", "nllb": "eng_Latn deu_Latn", "mbart": "en_XX de_DE", "mbart50": "en_XX de_DE"}
+CODES = {"m2m100": "en __de__", "nllb": "eng_Latn deu_Latn", "mbart": "en_XX de_DE", "mbart50": "en_XX de_DE"}
 
 
 def sentences(count):

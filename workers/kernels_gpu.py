@@ -1,6 +1,7 @@
 """The Transformer's steps between matrix products, for GPUs, in Triton. `kernels_cpu` has the same functions."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, cast
 
 import torch
@@ -14,8 +15,8 @@ from .beam import Rows
 from .layers import Norm
 from .linear import Arithmetic
 
-Pointer = Any
 _kernel = cast(Callable[[Callable[..., None]], Any], triton.jit)
+_capability = cache(torch.cuda.get_device_capability)
 
 # A row of logits is scanned as this many interleaved lanes, this many values of each at a time.
 _LANES, _DEPTH = 1024, 4
@@ -23,6 +24,12 @@ _LANES, _DEPTH = 1024, 4
 
 def _block(size: int) -> int:
     return max(16, 1 << (size - 1).bit_length())
+
+
+def _warps(x: Tensor, queries: int) -> int:
+    """Triton has tensor cores for half precision from Ampere on. Without them, a tile needs more threads' registers."""
+    tensor_cores = x.is_cuda and x.dtype != torch.float32 and _capability(x.device) >= (8, 0)
+    return queries // 16 if tensor_cores else min(8, queries // 4)
 
 
 def add_norm(stream: Tensor, update: Tensor | None, norm: Norm, out: Tensor) -> None:
@@ -35,7 +42,7 @@ def add_norm(stream: Tensor, update: Tensor | None, norm: Norm, out: Tensor) -> 
 
 @_kernel
 def _add_norm(
-    stream: Pointer, update: Pointer, weight: Pointer, bias: Pointer, out: Pointer, eps: float,
+    stream: tl.tensor, update: tl.tensor, weight: tl.tensor, bias: tl.tensor, out: tl.tensor, eps: tl.tensor,
     CENTRES: tl.constexpr, REPLACES: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     column = tl.arange(0, BLOCK)
@@ -59,7 +66,7 @@ def attend_packed(qkv: Tensor, batch: Packed, heads: int, offset_bias: Tensor | 
     _attend_spans[(len(batch.starts) * heads, triton.cdiv(longest, block))](
         qkv, qkv[:, inner:], out, batch.starts, batch.lengths, batch.starts, batch.lengths, offset_bias,
         3 * inner, 3 * inner, 0, 0 if offset_bias is None else offset_bias.shape[1],
-        heads, inner // heads, _block(inner // heads), block, 32, num_warps=block // 16, num_stages=2,
+        heads, inner // heads, _block(inner // heads), block, 32, num_warps=_warps(qkv, block), num_stages=2,
     )  # fmt: skip
     return out
 
@@ -69,15 +76,15 @@ def attend_source(query: Tensor, source: Tensor, lengths: Tensor, rows: Rows, he
     out, inner = torch.empty_like(query), query.shape[1]
     _attend_spans[(len(source) * heads, 1)](
         query, source, out, rows.start, rows.width, None, lengths, None, inner, 2 * inner, source.shape[1], 0,
-        heads, inner // heads, _block(inner // heads), 16, 32, num_warps=1, num_stages=1,
+        heads, inner // heads, _block(inner // heads), 16, 32, num_warps=_warps(query, 16), num_stages=1,
     )  # fmt: skip
     return out
 
 
 @_kernel
 def _attend_spans(
-    queries: Pointer, entries: Pointer, out: Pointer,
-    query_starts: Pointer, query_counts: Pointer, key_starts: Pointer, key_counts: Pointer, bias: Pointer,
+    queries: tl.tensor, entries: tl.tensor, out: tl.tensor,
+    query_starts: tl.tensor, query_counts: tl.tensor, key_starts: tl.tensor, key_counts: tl.tensor, bias: tl.tensor,
     QUERY_STRIDE: tl.constexpr, ENTRY_STRIDE: tl.constexpr, SLOT_LENGTH: tl.constexpr, OFFSETS: tl.constexpr,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -125,8 +132,8 @@ def attend_history(
 
 @_kernel
 def _attend_history(
-    qkv: Pointer, history: Pointer, ancestors: Pointer, slots: Pointer, beams: Pointer, positions: Pointer,
-    bias: Pointer, out: Pointer, LENGTH: tl.constexpr, BEAMS: tl.constexpr, OFFSETS: tl.constexpr,
+    qkv: tl.tensor, history: tl.tensor, ancestors: tl.tensor, slots: tl.tensor, beams: tl.tensor, positions: tl.tensor,
+    bias: tl.tensor, out: tl.tensor, LENGTH: tl.constexpr, BEAMS: tl.constexpr, OFFSETS: tl.constexpr,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, HEAD_BLOCK: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     inner: tl.constexpr = HEADS * WIDTH
@@ -180,7 +187,7 @@ class Vocabulary:
 
 @_kernel
 def _best_tokens(
-    logits: Pointer, log_probs: Pointer, tokens: Pointer, SIZE: tl.constexpr, STRIDE: tl.constexpr,
+    logits: tl.tensor, log_probs: tl.tensor, tokens: tl.tensor, SIZE: tl.constexpr, STRIDE: tl.constexpr,
     COUNT: tl.constexpr, COUNT_BLOCK: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, TURNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """The best `COUNT` logits lie in the `COUNT` lanes with the highest maxima, so only those are read again."""

@@ -15,7 +15,7 @@ from wordqe.workers.device import best_device
 
 ON_GPU = torch.cuda.is_available()
 # Sizes at which 2,000 news sentences split into about 28 tokens for the translator, and a few more for the encoders.
-_TRANSLATOR_PIECES, _ENCODER_PIECES = 26_000, 14_000
+_TRANSLATOR_PIECES, _ENCODER_PIECES = 22_000, 14_000
 _SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 
 
