@@ -19,8 +19,8 @@ from .actor import Drafted, Fault
 from .alignment import check_alignment
 from .fingerprint import check_continues, fingerprint, started_inputs
 from .lease import Lease
-from .progress import Report
 from .node import Site, code_version
+from .progress import Report
 from .stages import Stages
 from .store import SCRATCH, Store
 

@@ -53,14 +53,17 @@ def session(resources: Resources) -> Iterator[Sizing]:
     with ExitStack() as stack:
         # Ray would log our command line, where an input's URL may hold a password.
         stack.enter_context(patch("ray._private.utils.get_entrypoint_name", lambda: "wordqe build"))
+        # Ray would print pages about each lost worker, on standard output. The pool tells of them in a line.
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None))
         if private:
             settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
             stack.enter_context(patch.dict(os.environ, settings))
             # The second of those keeps every port on loopback, but Ray reads it when it is imported.
             stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-            # Without the dashboard, this process serves only usage reports. With those off too,
-            # it still asks the clouds' metadata addresses where it is, and takes a second to start.
-            stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+            # Without the dashboard, the API server does only usage reports. With those off too, it still asks the
+            # clouds' metadata addresses where it is. The autoscaler and the log forwarder would only slow the start.
+            for process in ("api_server", "monitor", "log_monitor"):
+                stack.enter_context(patch(f"ray._private.node.Node.start_{process}"))
             # We count our own actors, and for each CPU that Ray is told of it starts an idle process.
             options |= {"address": "local", "num_cpus": 0, "include_dashboard": False, "object_store_memory": 1 << 28}
         else:
@@ -72,7 +75,7 @@ def session(resources: Resources) -> Iterator[Sizing]:
 
 def nodes(sizing: Sizing) -> dict[str, str]:
     """The names of the live nodes that can take an actor, by id."""
-    alive = [node for node in ray.nodes() if node["Alive"] and sizing.fits(node)]
+    alive = filter(sizing.fits, _alive())
     return {node["NodeID"]: f"node {node['NodeManagerHostname']} ({node['NodeID'][:8]})" for node in alive}
 
 
@@ -101,6 +104,10 @@ def outcome(call: "ray.ObjectRef[Any]") -> Any:
         if isinstance(error, ray.exceptions.RayTaskError) or getattr(error, "actor_init_failed", False):
             return Fault("machine", f"it lacks the driver's wordqe; give all nodes one wheel ({one_line(lines[-1])})")
         return Fault("crash", "the worker's process died")
+
+
+def _alive() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
 
 def _check(site: Site) -> Any:
@@ -140,7 +147,7 @@ def _private_sizing(resources: Resources) -> Sizing:
     from ray._private.utils import get_num_cpus
 
     # These two heed a container's limits, and the affinity heeds taskset and Slurm.
-    cores, memory = get_num_cpus(), get_system_memory()
+    cores, memory = int(get_num_cpus()), get_system_memory()
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
     gpus = 0 if resources.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
@@ -152,7 +159,7 @@ def _private_sizing(resources: Resources) -> Sizing:
 
 
 def _shared_sizing(resources: Resources) -> Sizing:
-    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    alive = [node["Resources"] for node in _alive()]
     with_cores = [has for has in alive if has.get("CPU", 0) >= 1]
     # A head with no cores of its own is waiting for an autoscaler, and that is usually for GPUs.
     if resources.device == "gpu" or (

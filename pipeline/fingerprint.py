@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
 from ..schemas.manifest import Fingerprint, InputRecord, PairRecord
-from ..schemas.recipe import MODELS, PairRecipe
+from ..schemas.recipe import PairRecipe
 from ..schemas.settings import METHOD_VERSION, Model, Options
 from .stages import Stages
 
@@ -16,18 +16,15 @@ def fingerprint(
 ) -> Fingerprint:
     """A build keeps the hub revisions and the precision that it began with, unless the recipe names others."""
 
-    def pin(role: str) -> Model | None:
-        name, before = getattr(recipe, role), getattr(earlier, role, None)
-        if name is False:
-            return None
-        if os.path.isdir(name):
-            # Workers don't share our working folder.
-            return stages.pin(os.path.abspath(name))
-        return before if before and before.name == name else stages.pin(name)
+    def pin(name: str, role: str) -> Model:
+        before: Model | None = getattr(earlier, role, None)
+        return before if before and before.name == name and not os.path.isdir(name) else stages.pin(name)
 
     return Fingerprint(
         **recipe.model_dump(include={*Options.model_fields, "shard_size"}),
-        **{role: pin(role) for role in MODELS},
+        translator=pin(recipe.translator, "translator"),
+        encoder=pin(recipe.encoder, "encoder"),
+        similarity=pin(recipe.similarity, "similarity") if recipe.similarity is not False else None,
         precision=recipe.precision or (earlier.precision if earlier else None),
         exclude=exclude,
         method_version=METHOD_VERSION,

@@ -23,6 +23,8 @@ from .store import Store
 FOLDER = "_work/lease"
 BEAT = 2.0
 EXPIRY = 30.0
+# This process's past leases: on a full disk, their files can't say that they have ended.
+_ENDED: set[str] = set()
 
 
 class Lease:
@@ -51,6 +53,7 @@ class Lease:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
+        _ENDED.add(self.token)
         # A lease that can't be handed back runs out by itself.
         with suppress(WordqeError):
             self._renew(released=True)
@@ -84,7 +87,7 @@ class Lease:
         holder: dict[str, Any] = {}
         with suppress(ValueError):
             holder = json.loads(first or b"{}")
-        if holder.get("released") or self._dead(holder):
+        if holder.get("released") or holder.get("token") in _ENDED or self._dead(holder):
             return
         who = f"process {holder.get('pid', '?')} on {holder.get('host', '?')}"
         start, told = time.monotonic(), False

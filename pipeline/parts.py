@@ -12,7 +12,12 @@ def encode(table: pa.Table, staged: bool = False) -> bytes:
     """A staged file is read once and soon, so it is only written fast."""
     sink = pa.BufferOutputStream()
     options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False} if staged else {}
-    pq.write_table(table, sink, **{"compression": "zstd", "write_page_checksum": True} | options)
+    with pq.ParquetWriter(
+        sink, table.schema, **{"compression": "zstd", "write_page_checksum": True} | options
+    ) as writer:
+        # `datasets` can't load a file that has an empty row group.
+        if len(table):
+            writer.write_table(table)
     return bytes(sink.getvalue())
 
 

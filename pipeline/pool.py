@@ -53,8 +53,8 @@ class Pool:
     def __init__(
         self, sizing: cluster.Sizing, store: Store, stages: Stages, timeout: float, say: Callable[[str], None]
     ) -> None:
-        self.sizing, self.site = sizing, None
-        self.site: Site | None
+        self.sizing = sizing
+        self.site: Site | None = None
         self.actors: list[Actor] = []
         self._arguments, self._timeout, self._say = (store, stages), timeout, say
         self._class = ray.remote(num_cpus=sizing.cpus, num_gpus=int(sizing.gpu), max_concurrency=_THREADS)(ShardActor)  # type: ignore[call-overload]

@@ -28,7 +28,8 @@ class Fingerprint(Options):
     def settings(self, pair: str) -> Settings:
         source, target = parse_pair(pair)
         values = self.model_dump(include=set(Settings.model_fields))
-        return Settings(**values | {"precision": self.precision or "fp32"}, src_lang=source, tgt_lang=target)
+        values.update(src_lang=source, tgt_lang=target, precision=self.precision or "fp32")
+        return Settings(**values)
 
 
 class InputRecord(BaseModel):

@@ -32,6 +32,13 @@ class Choices(Options):
     def _one_file(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
+    @field_validator("similarity", mode="before")
+    @classmethod
+    def _model_or_off(cls, value: Any) -> Any:
+        if value is not False and not isinstance(value, str):
+            raise ValueError("give a model, or false to turn the filter off")
+        return value
+
 
 class PairRecipe(Choices):
     inputs: tuple[Corpus, ...] = Field(min_length=1)
@@ -91,7 +98,9 @@ class Recipe(Choices):
         """Each pair with what it inherits. Test sets add up; any other key of a pair replaces the recipe's."""
         shared = self.model_dump(include=set(Choices.model_fields))
         return {
-            name: PairRecipe(**shared | pair.model_dump(exclude_unset=True) | {"exclude": self.exclude + pair.exclude})
+            name: PairRecipe.model_validate(
+                shared | pair.model_dump(exclude_unset=True) | {"exclude": self.exclude + pair.exclude}
+            )
             for name, pair in self.pairs.items()
         }
 

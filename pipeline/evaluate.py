@@ -1,0 +1,131 @@
+"""Systems' tags against gold tags."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ..schemas.errors import WordqeError
+from ..workers.scores import Difference, Scores, Tags, compare, score
+from ..workers.tagged import SIDES, Sentence, read_tagged
+from .labelled import LABELS, Labelled, is_dataset, tags_of
+
+Location = str | os.PathLike[str]
+_Keyed = dict[str, Sentence]
+
+
+@dataclass(frozen=True)
+class Result:
+    system: str
+    side: str  # mt, gap or source
+    scores: Scores
+    baseline: str | None  # the first system that tags this side
+    difference: Difference | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    sentences: int
+    left_out: int  # gold sentences that a dataset has rejected; no system is scored on them
+    results: list[Result]
+
+
+def evaluate(
+    gold: Location,
+    systems: Sequence[Location],
+    *,
+    labels: Sequence[str] = LABELS,
+    gold_label: str = "ter_ok",
+    threshold: float | None = None,
+    pair: str | None = None,
+) -> Evaluation:
+    """Scores each system, and compares each later one with the first.
+
+    A dataset gives a system for each of its `labels`. `threshold` cuts its soft labels in place of their own.
+    """
+    [truth] = _read(gold, [gold_label], None, pair).values()
+    found = {name: rows for system in systems for name, rows in _read(system, labels, threshold, pair).items()}
+    datasets = tuple(f"{system} " for system in systems if is_dataset(system))
+    for name, rows in found.items():
+        # Only a dataset accounts for the rows that it lacks.
+        extra = () if is_dataset(gold) else rows.keys() - truth.keys()
+        if extra or (not name.startswith(datasets) and truth.keys() - rows.keys()):
+            raise WordqeError(f"{name} has {len(rows)} sentences and {gold} has {len(truth)}; they must be the same")
+    keys = [key for key in truth if all(key in rows for rows in found.values())]
+    for rows in found.values():
+        for key in keys:
+            _check(rows[key], truth[key])
+
+    results = []
+    for side in SIDES:
+        wanted, first = _flat(truth, keys, side), None
+        for name, rows in found.items():
+            if wanted is None or (tags := _flat(rows, keys, side)) is None:
+                continue
+            soft = None
+            if side == "mt" and all(rows[key].scores is not None for key in keys):
+                soft = np.concatenate([rows[key].scores or [] for key in keys])
+            lengths = np.array([len(truth[key].tags[side]) for key in keys])
+            difference = compare(wanted, tags, first[1], lengths) if first else None
+            results.append(Result(name, side, score(wanted, tags, soft), first[0] if first else None, difference))
+            first = first or (name, tags)
+    if not results:
+        raise WordqeError(f"{gold} and the systems have no tags in common; check that they tag the same text")
+    return Evaluation(len(keys), len(truth) - len(keys), results)
+
+
+def _read(path: Location, labels: Sequence[str], threshold: float | None, pair: str | None) -> dict[str, _Keyed]:
+    if not is_dataset(path):
+        return {str(path): {str(number): one for number, one in enumerate(read_tagged(path), 1)}}
+    dataset = Labelled(path)
+    rows = dataset.whole(dataset.one_pair(pair))
+    keys = rows["line"] if len(pc.unique(rows["input"])) == 1 else rows["id"]
+    columns = [keys, *(rows[name] for name in ("input", "line", "src_words", "mt_words", "ter_gap_ok"))]
+    shared = [*zip(*(column.to_pylist() for column in columns), strict=True)]
+    found: dict[str, _Keyed] = {}
+    for label in labels:
+        tags, soft = tags_of(rows, label, threshold)
+        found[f"{path} {label}"] = {
+            str(key): Sentence(
+                f"{path}, line {line} of {name}",
+                {"src": src, "mt": mt},
+                {"mt": ok} | ({"gap": gaps} if label == "ter_ok" else {}),
+                scores,
+            )
+            for (key, name, line, src, mt, gaps), ok, scores in zip(
+                shared, tags.to_pylist(), soft.to_pylist(), strict=True
+            )
+        }
+    return found
+
+
+def _check(system: Sentence, gold: Sentence) -> None:
+    if "mt" in system.words and "mt" in gold.words and system.words["mt"] != gold.words["mt"]:
+        raise WordqeError(
+            f"{system.where}: its MT words are not those of {gold.where}; label the same text, with --pretokenized"
+        )
+    words = system.words | gold.words
+    system.settle(words)
+    gold.settle(words)
+    if "mt" not in words and "mt" in gold.tags:
+        raise WordqeError(f"{gold.where}: without words, gap tags can't be told apart; put the .mt file beside it")
+    for side in system.tags.keys() & gold.tags.keys():
+        if len(system.tags[side]) != len(gold.tags[side]):
+            raise WordqeError(
+                f"{system.where}: {len(system.tags[side])} {side} tags, but {gold.where} has {len(gold.tags[side])}"
+            )
+
+
+def _flat(rows: _Keyed, keys: list[str], side: str) -> Tags | None:
+    lacking = [key for key in keys if side not in rows[key].tags]
+    if len(lacking) == len(keys):
+        return None
+    if lacking:
+        # Whichever is the rarer is the odd one out.
+        odd = lacking[0] if 2 * len(lacking) <= len(keys) else next(key for key in keys if side in rows[key].tags)
+        raise WordqeError(f"{rows[odd].where}: some sentences have {side} tags and some don't; check this one's count")
+    tags = np.fromiter(chain.from_iterable(rows[key].tags[side] for key in keys), bool)
+    return tags if len(tags) else None

@@ -1,0 +1,63 @@
+"""A finished dataset, read back a shard at a time."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..schemas.columns import DATA
+from ..schemas.errors import WordqeError
+from ..schemas.languages import parse_pair
+from . import dataset, parts
+from .store import Store
+
+LABELS = ("ter_ok", "ot_ok", "ok_prob")
+_SOFT = {"ot_ok": "ot_soft", "ok_prob": "ok_prob"}
+
+
+def is_dataset(path: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(path) or os.path.isfile(os.path.join(path, dataset.MANIFEST))
+
+
+class Labelled:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.store = Store(folder)
+        manifest = dataset.read_manifest(self.store, [dataset.MANIFEST])
+        if manifest is None:
+            raise WordqeError(f"{self.store.url}: not a wordqe dataset; give the folder that holds manifest.json")
+        if not manifest.complete:
+            raise WordqeError(f"{self.store.url}: the build is not complete; run its command again to finish it")
+        self.manifest = manifest
+
+    def one_pair(self, wanted: str | None) -> str:
+        """The pair that is asked for, or else the only one."""
+        names = [name for name in self.manifest.pairs if not wanted or name == "-".join(parse_pair(wanted))]
+        if len(names) != 1:
+            raise WordqeError(f"{self.store.url}: holds {', '.join(self.manifest.pairs)}; choose one with --pair")
+        return names[0]
+
+    def tables(self, pair: str) -> Iterator[pa.Table]:
+        record = self.manifest.pairs[pair]
+        for shard in record.shards(pair):
+            content = self.store.read(shard.path("data")) or b""
+            if hashlib.sha256(content).hexdigest() != record.commits[shard.number].data.sha256:
+                raise WordqeError(f"{self.store.url}/{shard.path('data')}: missing or damaged; see `wordqe verify`")
+            yield parts.decode(content)
+
+    def whole(self, pair: str) -> pa.Table:
+        return pa.concat_tables(self.tables(pair)).cast(DATA)
+
+
+def tags_of(rows: pa.Table, label: str, threshold: float | None = None) -> tuple[pa.ListArray, pa.Array]:
+    """The MT words' tags, and the soft labels behind them, which are null for TER. `ok_prob` is cut at 0.5."""
+    if label not in LABELS:
+        raise WordqeError(f"{label!r} is not a label; choose among {', '.join(LABELS)}")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise WordqeError(f"--threshold is {threshold}; give a number from 0 to 1")
+    soft = rows[_SOFT[label]].combine_chunks() if label in _SOFT else pa.nulls(len(rows))
+    if label == "ter_ok" or (label == "ot_ok" and threshold is None):
+        return rows[label].combine_chunks(), soft
+    above = pc.greater(soft.values.cast(pa.float64()), 0.5 if threshold is None else threshold)
+    return pa.ListArray.from_arrays(soft.offsets, above), soft

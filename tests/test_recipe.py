@@ -1,0 +1,95 @@
+import re
+
+import pytest
+
+from tests.rig import ROOT
+from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.recipe import Recipe
+from wordqe.schemas.settings import DEFAULT_ENCODER, DEFAULT_TRANSLATOR
+
+TEXT = """
+out = "out"
+beam = 3
+exclude = ["test.txt"]
+
+[pairs.EN-deu]
+inputs = ["a.en", "a.de"]
+translator = "tuned"
+beam = 2
+exclude = "s3://bucket/dev.txt"
+
+[pairs.ro-en]
+inputs = [["b.ro", "b.en"], "/data/*.tsv", {files = "c.csv", columns = [3, 4], limit = 9}]
+similarity = false
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "recipe.toml").write_bytes(text.encode(encoding))
+        return Recipe.read(tmp_path / "recipe.toml")
+
+    (tmp_path / "tuned").mkdir()
+    return read
+
+
+def test_pairs_inherit_and_paths_start_at_the_recipe(read, tmp_path):
+    recipe = read(TEXT)
+    german, romanian = recipe.resolved()["en-de"], recipe.resolved()["ro-en"]
+    assert recipe.out == f"{tmp_path}/out"
+    assert (german.beam, german.translator, german.shard_size) == (2, f"{tmp_path}/tuned", 10_000)
+    assert (romanian.beam, romanian.translator, romanian.similarity) == (3, DEFAULT_TRANSLATOR, False)
+    assert german.exclude == (f"{tmp_path}/test.txt", "s3://bucket/dev.txt")
+    assert [corpus.files for corpus in (*german.inputs, *romanian.inputs)] == [
+        (f"{tmp_path}/a.en", f"{tmp_path}/a.de"),
+        (f"{tmp_path}/b.ro", f"{tmp_path}/b.en"),
+        ("/data/*.tsv",),
+        (f"{tmp_path}/c.csv",),
+    ]
+
+
+def test_a_recipe_saved_on_windows_is_the_same(read):
+    assert read(TEXT.replace("\n", "\r\n"), "utf-8-sig") == read(TEXT)
+
+
+def test_flags_override_every_pair_but_never_drop_a_test_set(read, tmp_path):
+    pairs = read(TEXT).override(beam=4, limit=5, layer=None, exclude=["more.txt"]).resolved()
+    assert [(pair.beam, pair.layer) for pair in pairs.values()] == [(4, 8), (4, 8)]
+    assert {corpus.limit for pair in pairs.values() for corpus in pair.inputs} == {5}
+    assert pairs["ro-en"].inputs[2].columns == (3, 4)
+    assert set(pairs["en-de"].exclude) == {f"{tmp_path}/test.txt", "s3://bucket/dev.txt", "more.txt"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("beam = 3", "beams = 3", "beams: unknown key"),
+        ('inputs = ["a.en", "a.de"]', 'input = ["a.en", "a.de"]', "pairs.EN-deu.input: unknown key"),
+        ("limit = 9", "limits = 9", "pairs.ro-en.inputs.2.limits: unknown key"),
+        ("beam = 2", "beam = 0", "pairs.EN-deu.beam: should be greater than or equal to 1"),
+        ("similarity = false", "similarity = true", "pairs.ro-en.similarity: give a model, or false"),
+        ("pairs.ro-en", "pairs.en-de", "a pair is named twice"),
+        ("pairs.ro-en", "pairs.romanian", "'romanian' is not a language pair"),
+        ("beam = 3", "beam = three", "line 3"),
+    ],
+)
+def test_a_wrong_recipe_gets_one_line(read, tmp_path, old, new, message):
+    with pytest.raises(WordqeError, match=re.escape(message)) as caught:
+        read(TEXT.replace(old, new))
+    assert str(caught.value).startswith(f"{tmp_path}/recipe.toml: ")
+    assert "\n" not in str(caught.value)
+
+
+def test_the_papers_recipe_has_its_six_pairs_and_no_filter():
+    pairs = Recipe.read(ROOT / "examples" / "paper.toml").resolved()
+    assert {name: (pair.mass, pair.threshold) for name, pair in pairs.items()} == {
+        "en-de": (0.02, 0.37),
+        "en-zh": (0.24, 0.51),
+        "ro-en": (0.14, 0.33),
+        "et-en": (0.02, 0.35),
+        "ne-en": (0.14, 0.37),
+        "si-en": (0.02, 0.36),
+    }
+    models = {(pair.translator, pair.encoder, pair.similarity) for pair in pairs.values()}
+    assert models == {(DEFAULT_TRANSLATOR, DEFAULT_ENCODER, False)}

@@ -1,0 +1,114 @@
+"""Stages that take no time and need no models, for testing and timing everything around them.
+
+A source that starts with CRASH, RAISE or HANG does that to its worker.
+"""
+
+import os
+import time
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wordqe.pipeline.stages import Stages
+from wordqe.schemas.columns import DATA, REJECTS
+from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.settings import Model
+
+
+@dataclass
+class TrivialStages(Stages):
+    seconds: float = 0.0
+    lanes: int = 1
+    on_gpu: bool = False
+    # "memory", "model", or "death": on every node, or only where the variable SICK is set.
+    fault: str | None = None
+    only_sick_nodes: bool = False
+    # Once this file exists, shards take no time: a test keeps a build going for as long as it needs.
+    hurry: str = ""
+
+    def pin(self, name):
+        return super().pin(name) if os.path.isdir(name) else Model(name=name, revision=f"revision of {name}")
+
+    def check(self, settings):
+        pass
+
+    def precision(self):
+        return "bf16"
+
+    def worker(self, threads):
+        return TrivialWorker(self)
+
+
+class TrivialWorker:
+    def __init__(self, stages):
+        self.lanes, self.on_gpu, self._seconds = stages.lanes, stages.on_gpu, stages.seconds
+        self._fault = stages.fault if "SICK" in os.environ or not stages.only_sick_nodes else None
+        self.device_name = f"process {os.getpid()} under {os.getppid()}"
+        self._in_flight, self._hurry = [], stages.hurry
+
+    def load(self, settings):
+        if self._fault == "model":
+            raise WordqeError(f"{settings.translator.name}: can't load this model")
+
+    def similarity(self, sources, references, settings):
+        """1 where the sides end in the same word."""
+        return np.array([src.split()[-1] == ref.split()[-1] for src, ref in zip(sources, references, strict=True)], "f")
+
+    def process(self, rows, settings, progress):
+        if self._fault == "memory":
+            raise MemoryError
+        if self._fault == "death" or pc.any(pc.starts_with(rows["src"], "CRASH")).as_py():
+            os._exit(1)
+        if pc.any(pc.starts_with(rows["src"], "RAISE")).as_py():
+            raise IndexError("index out of range")
+        if pc.any(pc.starts_with(rows["src"], "HANG")).as_py():
+            time.sleep(600)
+        self._in_flight.append(None)
+        for step in range(10 if self._seconds and not os.path.exists(self._hurry) else 0):
+            progress(step / 10)
+            time.sleep(self._seconds / 10)
+        seconds = {"in flight": len(self._in_flight)}
+        self._in_flight.pop()
+        return SimpleNamespace(data=_labelled(rows, settings), rejects=REJECTS.empty_table(), seconds=seconds)
+
+
+def _labelled(rows, settings):
+    """The reference as its own translation, in one word."""
+    count = len(rows)
+
+    def lists(values, each=1):
+        return pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * each, values)
+
+    src, ref, ok = rows["src"].combine_chunks(), rows["ref"].combine_chunks(), lists(np.ones(count, bool))
+    spans = pa.StructArray.from_arrays([np.zeros(count, np.int32), pc.utf8_length(ref)], ["start", "stop"])
+    columns = {name: rows[name] for name in rows.column_names} | {
+        "src_lang": pa.repeat(settings.src_lang, count),
+        "tgt_lang": pa.repeat(settings.tgt_lang, count),
+        "mt": ref,
+        "src_words": lists(src),
+        "mt_words": lists(ref),
+        "ref_words": lists(ref),
+        "mt_spans": lists(spans),
+        "similarity": np.ones(count, np.float32),
+        "ot_soft": lists(np.ones(count, np.float32)),
+        "ot_ok": ok,
+        "ot_ref_index": lists(np.zeros(count, np.int16)),
+        "ter_ok": ok,
+        "ter_gap_ok": lists(np.ones(2 * count, bool), 2),
+    }
+    return pa.table(columns).select(DATA.names).cast(DATA)
+
+
+def corpus(path, count, first=0, edit=None):
+    """Writes a TSV of numbered pairs in which every seventh repeats the one before. `edit` maps lines to sources."""
+    numbers = [first + line - (line % 7 == 0) for line in range(1, count + 1)]
+    rows = [
+        f"{(edit or {}).get(line, 'This is the English sentence with the number')} {number}\t"
+        f"Das ist der deutsche Satz mit der Nummer {number}\n"
+        for line, number in enumerate(numbers, start=1)
+    ]
+    path.write_text("".join(rows), encoding="utf-8")
+    return str(path)
