@@ -30,7 +30,7 @@ def starts_of(lengths: Integers) -> Integers:
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:
     """Concatenate `range(start, start + length)` over the pairs."""
-    return np.arange(lengths.sum()) + np.repeat(starts - starts_of(lengths), lengths)
+    return np.arange(int(lengths.sum()), dtype=np.int64) + np.repeat(starts - starts_of(lengths), lengths)
 
 
 def longest_first(lengths: Integers) -> Integers:

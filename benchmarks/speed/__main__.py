@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 from transformers import AutoConfig, AutoTokenizer
 
 from wordqe.schemas.languages import parse_pair
@@ -83,7 +84,7 @@ class Run:
             torch.cuda.empty_cache()
             models = shapes if options.no_downloads else models | {"translator": shapes["translator"]}
         sentences = read_pairs(*files, options.sentences or PARTS[part][ON_GPU])
-        batches = (256, 512, 1024) if ON_GPU else (16, 32, 64) if forced else (8, 16, 32, 64)
+        batches = (256, 512, 1024) if ON_GPU else (32, 64, 128) if forced else (16, 32, 64)
         return Workload(*sentences, settings_for(self.pair, models, HALF), forced, batches, options.scratch)
 
     def table(self, title, operations, agreement):
@@ -118,7 +119,7 @@ class Run:
 
         table = self.table(f"{title}: {len(job.sources)} sentences of {source:.1f} tokens", operations, agreement)
         if not job.forced and HALF != "fp32":
-            table.add("generate fp32", peers.generate, job, "fp32", job.batches[1:3])
+            table.add("generate fp32", peers.generate, job, "fp32", job.batches[:1])
             table.add("wordqe fp32", ours.decode, job, {"precision": "fp32"})
         generated = table.add(f"generate {HALF}", peers.generate, job, HALF)
         self.remember("decode", generated if job.forced else None)
@@ -194,6 +195,7 @@ def main():
     )
     parser.add_argument("--scratch", type=Path, help="keeps the random checkpoints (7 GB) between runs")
     options = parser.parse_args()
+    transformers.logging.disable_progress_bar()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is called {unknown.pop()}")
     if not (options.source.is_file() and options.reference.is_file()):

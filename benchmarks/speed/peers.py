@@ -112,7 +112,7 @@ def ctranslate2(job: Workload, compute_type: str) -> Result:
     # Batches side by side, each on fewer threads, are often faster.
     engine = load(2 if ON_GPU else threads)
     translate(engine, 2, 1)
-    parallel = timed(len(sources), lambda: translate(engine, len(sources), size))
+    parallel = timed(len(sources), lambda: translate(engine, len(sources), min(size, len(sources) // 2)))
     note = f"{result.note}; in parallel: {parallel.rate:.3g}"
     used = np.subtract(*torch.cuda.mem_get_info()[::-1]) / 2**30 if ON_GPU else 0
     return Result(
