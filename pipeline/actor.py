@@ -24,9 +24,9 @@ _HARMLESS = {"id": "", "input": "", "line": 0, "src": "Good morning, my friend."
 
 
 class Fault(NamedTuple):
-    """Why a call failed. No worker can mend `storage`; another may mend `machine`; only a `crash` may be a row's."""
+    """Why a call failed. No worker can mend `storage`, another may mend `machine`, and only `crash` may be a row's."""
 
-    blame: Literal["storage", "machine", "crash"]
+    blame: Literal["storage", "machine", "lost node", "crash"]
     message: str
 
 
@@ -74,6 +74,9 @@ class ShardActor:
         if gpu and not worker.on_gpu:
             raise WordqeError("it has a GPU that its torch can't use; install a CUDA build, or pass --device cpu")
         return Device(worker.device_name, worker.on_gpu, worker.lanes, self._stages.precision())
+
+    def check(self, settings: Settings) -> None:
+        self._stages.check(settings)
 
     def load(self, settings: Settings) -> None:
         self._worker.load(settings)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -12,12 +14,13 @@ import pyarrow as pa
 from ..schemas.columns import REJECTS
 from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
-from ..schemas.manifest import InputRecord, Manifest, PairRecord, Shard
+from ..schemas.manifest import Fingerprint, InputRecord, Manifest, PairRecord, Shard
 from ..schemas.recipe import MODELS, Recipe, Resources
 from . import dataset, ingest, parts
 from .actor import Drafted, Fault
 from .alignment import check_alignment
 from .fingerprint import check_continues, fingerprint, started_inputs
+from .ingest.files import expand
 from .lease import Lease
 from .node import Site, code_version
 from .progress import Report
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from .scheduler import Scheduler
 
 _GO_ON = "; to build it as it is, pass --no-check"
+# Past this many bytes of input, a wrong model or setting is refused before they are read.
+_LONG_READ = 50 << 20
 
 
 def build(
@@ -49,7 +54,6 @@ def build(
         raise WordqeError("no output folder; give --out, or `out` in the recipe")
     store = Store(out)
     dataset.check_ours(store)
-    store.be_patient()
     with Report(quiet) as report, ExitStack() as stack:
         job = _Build(recipe, store, resources or Resources(), stages or Stages(), report, check)
         # A second driver is refused before it reads 40M rows, but bad input leaves no new folder behind.
@@ -76,14 +80,19 @@ class _Build:
 
     def read_inputs(self) -> None:
         self.report.phase("Reading the inputs")
-        self.inputs = {name: ingest.survey(pair.inputs, parse_pair(name)) for name, pair in self.pairs.items()}
         self.excluded = {
             name: ingest.read_exclusions(pair.exclude, parse_pair(name))
             for name, pair in self.pairs.items()
             if pair.exclude
         }
+        urls = [url for pair in self.pairs.values() for corpus in pair.inputs for url in corpus.files]
+        sizes = (file.storage.size(file.path) or 0 for url in urls for file in expand(url))
+        if any(total > _LONG_READ for total in accumulate(sizes)):
+            self._check_settings(dataset.read_manifest(self.store))
+        self.inputs = {name: ingest.survey(pair.inputs, parse_pair(name)) for name, pair in self.pairs.items()}
 
     def run(self) -> Manifest:
+        self.store.be_patient()
         self.manifest = self._plan(dataset.read_manifest(self.store))
         if todo := [shard for shard in self.manifest.shards() if not self.manifest.commit(shard)]:
             if done := len(self.manifest.shards()) - len(todo):
@@ -96,15 +105,29 @@ class _Build:
         self.store.clear(SCRATCH)
         return self.manifest
 
+    def _fingerprint(self, name: str, earlier: Manifest | None) -> tuple[Fingerprint, PairRecord | None]:
+        """The pair's fingerprint now, and its earlier record if that has finished shards."""
+        old = earlier.pairs.get(name) if earlier else None
+        old = old if old and old.commits else None
+        exclude = self.excluded[name].digest if name in self.excluded else None
+        return fingerprint(name, self.pairs[name], exclude, old.fingerprint if old else None, self.stages), old
+
+    def _check_settings(self, earlier: Manifest | None) -> None:
+        for name in self.pairs:
+            now, old = self._fingerprint(name, earlier)
+            if old:
+                check_continues(self.store.url, name, old, old.model_copy(update={"fingerprint": now}))
+            else:
+                self.stages.check(now.settings(name))
+
     def _plan(self, earlier: Manifest | None) -> Manifest:
         """This recipe's manifest, holding those commits of the earlier one that still stand."""
         before = earlier.pairs if earlier else {}
         pairs = {}
-        for name, pair in self.pairs.items():
-            old = before[name] if name in before and before[name].commits else None
-            exclude = self.excluded[name].digest if name in self.excluded else None
+        for name in self.pairs:
+            now, old = self._fingerprint(name, earlier)
             pairs[name] = PairRecord(
-                fingerprint=fingerprint(name, pair, exclude, old.fingerprint if old else None, self.stages),
+                fingerprint=now,
                 inputs=[InputRecord(name=one.name, digest=one.digest, rows=one.rows) for one in self.inputs[name]],
                 commits=old.commits if old else {},
             )
@@ -147,16 +170,17 @@ class _Build:
         with cluster.session(self.resources) as sizing, ExitStack() as stack:
             pool = Pool(sizing, self.store, self.stages, self.resources.worker_timeout, self.report.say)
             stack.callback(pool.close)
+            scheduler = Scheduler(pool, self.report)
             if private:
-                # Our own machine's actors import torch while we check the models. A cluster's GPUs cost money.
                 pool.grow(len(todo))
             else:
                 pool.site = self._site()
                 cluster.check_nodes(sizing, pool.site, patience=60)
+            # An actor here saves us the import of torch. On a cluster it would start a GPU, which costs money.
+            check = partial(scheduler.ask, "check") if private else self.stages.check
             for name, record in records.items():
-                self.stages.check(record.fingerprint.settings(name))
+                check(record.fingerprint.settings(name))
 
-            scheduler = Scheduler(pool, self.report)
             for name, record in records.items():
                 if record.fingerprint.precision is None:
                     precision = scheduler.device().precision
@@ -184,7 +208,9 @@ class _Build:
         def score(sources: list[str], references: list[str]) -> list[float]:
             cosines: list[float] | Fault = scheduler.ask("similarity", sources, references, settings)
             if isinstance(cosines, Fault):
-                raise WordqeError(f"{pair}: can't check the sample: {cosines.message}{_GO_ON}")
+                # The shards' own handling will find out whether a row or the machine is at fault.
+                self.report.say(f"A sample of {pair} could not be checked for a shift: {cosines.message}")
+                return [1.0] * len(sources)
             return cosines
 
         if inputs and settings.similarity is None:

@@ -15,6 +15,7 @@ from ..schemas.manifest import Shard
 TRIES = 3
 SEARCHES = 3
 MOST_CRASHING = 20
+MOST_FAULTS = 10
 
 
 @dataclass(eq=False)
@@ -26,6 +27,7 @@ class Attempts:
     crashing: list[int] = field(default_factory=list)
     _accused: bool = False
     _control_crashes: int = 0
+    _faults: int = 0
 
     @property
     def alone(self) -> bool:
@@ -64,9 +66,15 @@ class Attempts:
         if self._control_crashes == TRIES:
             raise self._stop(cause, "even on a harmless row; check the machine and the workers' logs")
 
+    def failed(self, cause: str) -> None:
+        """Notes a fault that is the machine's."""
+        self._faults += 1
+        if self._faults == MOST_FAULTS:
+            raise WordqeError(f"{self.shard.name} has failed on {MOST_FAULTS} workers: {cause}")
+
     def _split(self, places: range, size: int) -> None:
         pieces = [places[start : start + size] for start in range(0, len(places), size)]
-        self.suspects.extendleft(piece for piece in reversed(pieces) if piece[0] not in self.crashing or size > 1)
+        self.suspects.extendleft(piece for piece in reversed(pieces) if size > 1 or piece[0] not in self.crashing)
 
     def _stop(self, cause: str, advice: str) -> WordqeError:
         return WordqeError(f"{self.shard.name} of {self.shard.input} keeps crashing workers ({cause}), {advice}")

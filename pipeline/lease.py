@@ -52,6 +52,7 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
+        self._store.give_up()
         self._thread.join()
         _ENDED.add(self.token)
         # A lease that can't be handed back runs out by itself.

@@ -37,12 +37,16 @@ class Actor:
     calls: dict["ray.ObjectRef[Any]", Reply] = field(default_factory=dict)
     # Whether its present call needs the whole actor.
     occupied: bool = False
-    preparing: bool = True
+    method: str = "start"
     pulse: "ray.ObjectRef[Any] | None" = None
     pulsed: float = 0.0
     steps: int = 0
     moved: float = 0.0
     shares: dict[Shard, float] = field(default_factory=dict)
+
+    @property
+    def preparing(self) -> bool:
+        return self.method not in ("process", "probe")
 
     @property
     def free_lanes(self) -> int:
@@ -73,7 +77,7 @@ class Pool:
         """`reply` gets the result, or a Fault after which the actor is gone."""
         if not actor.calls:
             actor.moved = time.monotonic()
-        actor.occupied, actor.preparing = alone, method in ("start", "load", "similarity")
+        actor.occupied, actor.method = alone, method
         actor.calls[actor.handle.call.remote(method, *arguments)] = reply
 
     def load(self, actor: Actor, settings: Settings) -> None:
@@ -138,15 +142,17 @@ class Pool:
     def _fail(self, actor: Actor, fault: Fault) -> None:
         """Any fault ends the actor: after one, its device's state can't be trusted."""
         self.release(actor)
-        if fault.blame == "storage" and actor.device:
-            raise WordqeError(fault.message)
         names = cluster.nodes(self.sizing)
         if actor.node and actor.node not in names:
-            fault = Fault("machine", "its node was lost")
-        elif fault.blame != "crash" or (actor.preparing and actor.calls) or not actor.node:
+            fault = Fault("lost node", "its node was lost")
+        elif fault.blame == "storage" and actor.node and actor.device:
+            raise WordqeError(f"on {names[actor.node]}, {fault.message}" if self.site else fault.message)
+        elif fault.blame != "crash":
             # A worker that says it can't start or load would say so again.
-            self._strike(actor.node, names, fault, final=actor.preparing and fault.blame != "crash")
-            fault = fault._replace(blame="machine")
+            self._strike(actor.node, names, fault, final=actor.preparing)
+        elif not actor.node or (actor.calls and actor.method in ("start", "check", "load")):
+            fault = Fault("machine", f"{fault.message} before it had any rows; check its memory and its logs")
+            self._strike(actor.node, names, fault, final=False)
         self._say(f"Replacing a worker: {fault.message}")
         for reply in actor.calls.values():
             reply(fault)

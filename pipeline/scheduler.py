@@ -114,7 +114,9 @@ class Scheduler:
             self._assign(actor, self._queue.popleft())
         # Actors that no shard is left for go back to the cluster, those that have loaded nothing first.
         spare = [actor for actor in actors if not actor.calls or actor.preparing]
-        for actor in sorted(spare, key=lambda actor: actor.free_lanes)[: max(0, len(actors) - unfinished)]:
+        for actor in sorted(spare, key=lambda one: (bool(one.node), one.free_lanes))[
+            : max(0, len(actors) - unfinished)
+        ]:
             self._pool.release(actor)
 
     def _assign(self, actor: Actor, attempts: Attempts) -> None:
@@ -149,7 +151,12 @@ class Scheduler:
     def _retry(self, attempts: Attempts, fault: Fault, note_crash: Callable[[str], None]) -> None:
         if fault.blame == "crash":
             note_crash(fault.message)
-        self._queue.appendleft(attempts)
+        if fault.blame == "machine":
+            # Other shards go first, in case it is only this one that no machine can do.
+            attempts.failed(fault.message)
+            self._queue.append(attempts)
+        else:
+            self._queue.appendleft(attempts)
 
 
 def _done(future: Future[None]) -> bool:

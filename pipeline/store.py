@@ -43,7 +43,7 @@ class Store:
         return fsspec.core.url_to_fs(self.url, use_listings_cache=False)[0]
 
     def be_patient(self) -> None:
-        """Wait out an object store's faults from now on. One that has never answered is misnamed rather than down."""
+        """Wait out an object store's faults from now on. One that has never worked is set up wrongly, not down."""
         self._patience = 0.0 if self.local else PATIENCE
 
     def give_up(self) -> None:
@@ -111,7 +111,10 @@ class Store:
         def create() -> bool:
             try:
                 self._put(path, content, "create")
-            except FileExistsError:
+            except OSError:
+                # Stores differ in how they say that it exists.
+                if not self._fs.exists(self._at(path)):
+                    raise
                 return False
             return True
 

@@ -125,6 +125,19 @@ def test_other_inputs_are_refused_and_named(run, built, source, tmp_path):
         run(built, [source])
 
 
+def test_a_wrong_model_or_setting_is_refused_before_a_long_read(run, built, source, tmp_path, monkeypatch):
+    class Unsupported(TrivialStages):
+        def check(self, settings):
+            raise WordqeError("no such architecture")
+
+    monkeypatch.setattr("wordqe.pipeline.build._LONG_READ", os.path.getsize(source) - 1)
+    monkeypatch.setattr("wordqe.pipeline.ingest.survey", None)
+    with pytest.raises(WordqeError, match="no such architecture"):
+        run(tmp_path / "new", [source], Unsupported())
+    with pytest.raises(WordqeError, match="beam was 5"):
+        run(built, [source], beam=2)
+
+
 def test_a_model_folder_is_known_by_its_contents(run, source, tmp_path):
     for name, config in (("one", "{}"), ("copy", "{}"), ("tuned", "{ }")):
         (tmp_path / name).mkdir()

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from wordqe.pipeline.isolation import MOST_CRASHING, Attempts
+from wordqe.pipeline.isolation import MOST_CRASHING, MOST_FAULTS, Attempts
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.manifest import Shard
 
@@ -47,6 +47,15 @@ def test_just_the_crashing_rows_are_rejected_for_few_workers(rows, guilty):
 def test_a_bad_machine_stops_the_build(crashes, message):
     with pytest.raises(WordqeError, match=message):
         settle(400, crashes)
+
+
+def test_a_shard_that_no_machine_can_do_stops_the_build():
+    attempts = Attempts(Shard("en-de", 0, "corpus.tsv", 9))
+    for _ in range(MOST_FAULTS - 1):
+        attempts.failed("out of memory")
+    with pytest.raises(WordqeError, match="out of memory"):
+        attempts.failed("out of memory")
+    assert not attempts.crashing
 
 
 def test_a_spell_of_crashes_is_blamed_on_no_row():

@@ -1,0 +1,55 @@
+"""What can be checked of deploy/ without Docker, Kubernetes or Slurm. benchmarks/launchers.py runs the commands."""
+
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import typer.main
+import yaml
+
+from tests.rig import ROOT
+from wordqe.pipeline.cli import app
+from wordqe.schemas.recipe import Recipe
+
+CONFIG_MAP, JOB = yaml.safe_load_all((ROOT / "deploy" / "rayjob.yaml").read_text())
+CLUSTER = JOB["spec"]["rayClusterSpec"]
+PINS = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().split())
+
+
+def test_the_shell_scripts_pass_shellcheck():
+    shellcheck = Path(sys.executable).with_name("shellcheck")
+    subprocess.run([shellcheck, ROOT / "deploy" / "build.sbatch", ROOT / ".ci" / "run"], check=True)
+
+
+def test_the_pods_and_the_config_map_fit_the_schemas_of_kubernetes():
+    def validate(resource):
+        kubernetes_validate.validate(resource, "1.33", strict=True)
+
+    validate(CONFIG_MAP)
+    for group in (CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"]):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
+        validate(pod)
+        with pytest.raises(kubernetes_validate.ValidationError):
+            validate(pod | {"spec": pod["spec"] | {"volume": []}})
+
+
+def test_the_jobs_command_and_recipe_are_valid():
+    _, name, *arguments = shlex.split(JOB["spec"]["entrypoint"])
+    flags = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    (mount,) = CLUSTER["headGroupSpec"]["template"]["spec"]["containers"][0]["volumeMounts"]
+    text = CONFIG_MAP["data"][str(Path(flags["recipe"]).relative_to(mount["mountPath"]))]
+    assert Recipe.model_validate(tomllib.loads(text)).out.startswith("s3://")
+    assert CLUSTER["rayVersion"] == PINS["ray"]
+
+
+def test_the_image_holds_every_package_at_the_pinned_torch():
+    dockerfile = (ROOT / "deploy" / "Dockerfile").read_text()
+    copied = {name for line in re.findall(r"^COPY (.*) \S+$", dockerfile, re.MULTILINE) for name in line.split()}
+    folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
+    assert copied == {"constraints.txt", "pyproject.toml", "README.md", *(folder.split("/")[0] for folder in folders)}
+    assert f"torch=={PINS['torch']}" in dockerfile
