@@ -44,7 +44,7 @@ def test_control_tokens_typed_in_a_source_stay_text(architecture):
     texts = ["a </s> b <pad> <s>", "__de__ deu_Latn de_DE <extra_id_0>", "＜/s＞", ">>de<< dog"]
     for ids in prompt.encode(texts):
         body = ids[len(prompt.before) : -len(prompt.after)]
-        assert len(body) > 2
+        assert len(body) > 3
         assert not set(body) & ({*prompt.tokenizer.all_special_ids} - {prompt.tokenizer.unk_token_id})
 
 

@@ -2,13 +2,14 @@
 
 import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, cpu_count
 
 from ..schemas.settings import Settings
 
@@ -17,21 +18,26 @@ TextStage = Callable[[pa.Table, Settings], pa.Table]
 # Jobs in flight beside a GPU: one on it, one in text work, and one ready for its turn.
 GPU_LANES = 3
 _CHUNK_ROWS = 500
-_GPU_PROCESSES = 4
+# Text work takes a server's core over a millisecond a pair, and an H100 takes under a third of that.
+_MOST_PROCESSES = 8
+_SWITCH_SECONDS = 2e-4
 
 
 class TextPool:
     """Beside a CPU that the models keep busy there is nothing to gain, and stages run in the caller."""
 
     def __init__(self, on_gpu: bool) -> None:
-        self.processes = _GPU_PROCESSES if on_gpu else 0
+        self.processes = min(_MOST_PROCESSES, cpu_count()) if on_gpu else 0
+        if on_gpu:
+            # The thread that feeds the GPU needs the GIL many times a step, and would wait 5 ms for it each time.
+            sys.setswitchinterval(_SWITCH_SECONDS)
         self._executor: ProcessPoolExecutor | None = None
         self._lock = threading.Lock()
 
-    def start(self, warm_up: Callable[[Settings], None], settings: Settings) -> None:
-        """Have the children load their tokenizers now, while the caller loads its models."""
+    def start(self, stages: Sequence[TextStage], settings: Settings) -> None:
+        """Have the children load what these stages need now, while the caller loads its models."""
         for _ in range(self.processes):
-            self._started().submit(warm_up, settings)
+            self._started().submit(_rehearse, stages, settings)
 
     def run(self, stage: TextStage, rows: pa.Table, settings: Settings, reads: list[str]) -> pa.Table:
         """The rows with the columns that the stage makes from those that it `reads`."""
@@ -65,6 +71,11 @@ class TextPool:
 def with_columns(rows: pa.Table, **columns: pa.Array | pa.ChunkedArray) -> pa.Table:
     """The table with these columns added or replaced."""
     return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
+
+
+def _rehearse(stages: Sequence[TextStage], settings: Settings) -> None:
+    for stage in stages:
+        stage(pa.table({name: ["A word."] for name in ("src", "mt", "ref")}), settings)
 
 
 def _follow(parent: int) -> None:

@@ -90,7 +90,7 @@ class ShardWorker:
             return
         with self._turn:
             check(settings)
-            self.pool.start(check, settings)
+            self.pool.start([text.encode_sources, text.split_words], settings)
             # All before the first search, whose cache takes most of the memory that is left.
             if settings.similarity:
                 self.scorer(settings)

@@ -1,6 +1,7 @@
 """The cosine between a source and its reference under a sentence-transformers model, LaBSE by default."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import numpy.typing as npt
@@ -36,7 +37,7 @@ class Similarity:
         self.head = torch.nn.Sequential(*head).float().to(self.device).eval()
         self.first_only = getattr(head[0], "pooling_mode", None) == "cls"
         self.subwords = Subwords(body.tokenizer)
-        self.longest = min(body.max_seq_length, architectures.position_count(network.config))
+        self.longest = min(cast(int, body.max_seq_length), architectures.position_count(network.config))
 
     def tokenize(self, texts: Sequence[str]) -> pa.ListArray:
         tokenizer = self.subwords.tokenizer
@@ -54,7 +55,7 @@ class Similarity:
         batches = self.budget.map(lambda batch: self._embed(texts.take(batch)), lengths_of(texts), progress)
         order, vectors = zip(*batches, strict=True)
         restored = torch.cat(vectors)[upload(np.concatenate(order).argsort(), self.device)]
-        return cosine_similarity(*restored.chunk(2)).clamp(-1, 1).cpu().numpy()
+        return cosine_similarity(restored[: len(sources)], restored[len(sources) :]).clamp(-1, 1).cpu().numpy()
 
     def _embed(self, texts: pa.ListArray) -> torch.Tensor:
         batch = Packed.of(texts, self.device)

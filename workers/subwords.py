@@ -23,9 +23,9 @@ class Subwords:
         if self.tokenizer.is_fast:
             encodings = self.tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
             return [encoding.ids for encoding in encodings]
-        # Calling a Python tokenizer costs several times as much as these two steps of it.
-        tokenize, to_id = self.tokenizer._tokenize, self.tokenizer._convert_token_to_id
-        return [[*map(to_id, tokenize(text))] for text in texts]
+        # M2M-100's and Marian's are slow wrappers, which look for control tokens, around SentencePiece and a table.
+        model, table = getattr(self.tokenizer, "spm_source", None) or self.tokenizer.sp_model, self.tokenizer.encoder
+        return [[table.get(piece, self.unknown) for piece in model.encode(text, out_type=str)] for text in texts]
 
     def _spelled_out(self, ids: list[int]) -> list[int]:
         """A unigram model has `</s>` among its pieces, and finds it in text even when told not to."""

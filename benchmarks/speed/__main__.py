@@ -15,13 +15,13 @@ from wordqe.schemas.settings import DEFAULT_SIMILARITY
 from wordqe.workers.device import best_precision
 
 from . import ours, peers
-from .measure import Result, decoding_operations, encoder_operations, isolated, matrix_rate
+from .measure import Result, decoding_operations, encoder_operations, isolated
 from .workload import ON_GPU, Workload, random_models, read_pairs, settings_for, stand_in
 
 NTREX = Path(__file__).resolve().parents[3] / "shared" / "data" / "ntrex"
 REAL = {"translator": "google-t5/t5-small", "encoder": "FacebookAI/xlm-roberta-base", "similarity": DEFAULT_SIMILARITY}
 # Sentences for each part on a CPU and on a GPU.
-PARTS = {"m2m": (128, 8192), "t5": (512, 2048), "filter": (256, 8192), "label": (256, 8192), "shard": (128, 10_240)}
+PARTS = {"m2m": (128, 4096), "t5": (512, 2048), "filter": (256, 8192), "label": (256, 8192), "shard": (128, 10_240)}
 HALF = best_precision()
 CT2_TYPES = [{"bf16": "bfloat16", "fp16": "float16"}[HALF]] if ON_GPU else ["float32", "int8"]
 
@@ -29,24 +29,19 @@ CT2_TYPES = [{"bf16": "bfloat16", "fp16": "float16"}[HALF]] if ON_GPU else ["flo
 class Table:
     """Prints each engine as it finishes. The first is the one that the others' outputs are compared with."""
 
-    def __init__(self, title: str, floor, agreement, skip):
-        self.floor, self.agreement, self.skip, self.results = floor, agreement, skip, {}
-        print(
-            f"\n## {title}\n\n| Engine | A second | Share of floor | Peak GiB | Agreement | Notes |\n"
-            + "| --- " * 6
-            + "|"
-        )
+    def __init__(self, title: str, operations, agreement, skip):
+        self.operations, self.agreement, self.skip, self.results = operations, agreement, skip, {}
+        columns = "Engine", "A second", "Device GFLOP/s", "Share of floor", "Peak GiB", "Agreement", "Notes"
+        print(f"\n## {title}\n\n| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
 
     def add(self, name: str, engine, *arguments) -> Result | None:
         if any(word in name for word in self.skip):
             return None
         result = self.results[name] = isolated(engine, *arguments)
-        first = next(iter(self.results.values()))
-        share, agreement = result.rate / self.floor(first.outputs), self.agreement(result.outputs, first.outputs)
-        print(
-            f"| {name} | {result.rate:.4g} | {share:.0%} | {result.peak_gib:.1f} | {agreement} | {result.note} |",
-            flush=True,
-        )
+        first = next(iter(self.results.values())).outputs
+        share = result.rate * self.operations(first) / result.matrix_rate
+        figures = f"{result.rate:.4g} | {result.matrix_rate / 1e9:,.0f} | {share:.0%} | {result.peak_gib:.1f}"
+        print(f"| {name} | {figures} | {self.agreement(result.outputs, first)} | {result.note} |", flush=True)
         return result
 
     def ratios(self):
@@ -65,15 +60,14 @@ def same_tags(tags, others):
 
 class Run:
     def __init__(self, options):
-        self.options, self.pair, self.peak = options, parse_pair(options.pair), matrix_rate(HALF)
+        self.options, self.pair = options, parse_pair(options.pair)
         self.sizes = {
-            "decode": 512 if ON_GPU else 32,
+            "decode": 1024 if ON_GPU else 32,
             "filter": peers.ENCODER_BATCHES[-1],
             "label": peers.ENCODER_BATCHES[-1],
         }
         device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
-        torch.cuda.empty_cache()
-        print(f"{device}; {HALF} matrix products reach {self.peak / 1e9:,.0f} GFLOP/s, which sets the floors.")
+        print(f"{device}. A floor is the exact job's matrix products at the rate of a large one in {HALF}.")
 
     def job(self, part):
         options, forced = self.options, part != "t5"
@@ -88,7 +82,7 @@ class Run:
         return Workload(*sentences, settings_for(self.pair, models, HALF), forced, batches, options.scratch)
 
     def table(self, title, operations, agreement):
-        return Table(title, lambda outputs: self.peak / operations(outputs), agreement, self.options.skip)
+        return Table(title, operations, agreement, self.options.skip)
 
     def remember(self, stage, result):
         if result:
@@ -189,7 +183,7 @@ def main():
     parser.add_argument("--pair", default="en-de")
     parser.add_argument("--no-downloads", action="store_true", help="random weights for every model, and no t5 part")
     parser.add_argument("--sentences", type=int, help="in place of each part's own number")
-    parser.add_argument("--shards", type=int, default=8 if ON_GPU else 1)
+    parser.add_argument("--shards", type=int, default=16 if ON_GPU else 1)
     parser.add_argument(
         "--skip", action="append", default=[], metavar="WORD", help="leave out engines with this in their name"
     )

@@ -11,8 +11,7 @@ from typing import Any
 
 import torch
 
-from wordqe.schemas.settings import Precision
-from wordqe.workers.device import DTYPES, best_device
+from wordqe.workers.device import DTYPES, best_device, best_precision
 from wordqe.workers.linear import Arithmetic
 
 from .workload import ON_GPU
@@ -24,6 +23,7 @@ class Result:
     outputs: Any
     note: str = ""
     peak_gib: float = 0
+    matrix_rate: float = 0
 
 
 def timed(count: int, work: Callable[[], Any], note: str = "") -> Result:
@@ -35,11 +35,14 @@ def timed(count: int, work: Callable[[], Any], note: str = "") -> Result:
 
 
 def best_batch(count: int, work: Callable[[int, int], Any], sizes: Iterable[int]) -> tuple[int, Result]:
-    """The fastest of `work(count, size)` over the sizes, after a short call to warm up."""
+    """The fastest of `work(count, size)`, trying larger sizes while they gain, after a short call to warm up."""
     sizes = list(sizes)
     work(sizes[0] if ON_GPU else 2, sizes[0])
-    results = {size: timed(count, lambda size=size: work(count, size)) for size in sizes}
-    best = max(results, key=lambda size: results[size].rate)
+    results = {}
+    for size in sizes:
+        results[size] = timed(count, lambda size=size: work(count, size))
+        if (best := max(results, key=lambda size: results[size].rate)) != size:
+            break
     results[best].note = f"batch {best} of " + ", ".join(f"{size}: {each.rate:.3g}" for size, each in results.items())
     return best, results[best]
 
@@ -56,8 +59,10 @@ def _with_peak(engine: Callable[..., Result], *arguments: Any) -> Result:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
-    result = engine(*arguments)
+    before, result = matrix_rate(), engine(*arguments)
     result.peak_gib = result.peak_gib or peak_gib()
+    # A shared host's speed drifts, so each engine is set beside what the device could do at the time.
+    result.matrix_rate = (before + matrix_rate()) / 2
     return result
 
 
@@ -68,10 +73,10 @@ def peak_gib() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 2**20
 
 
-def matrix_rate(precision: Precision) -> float:
+def matrix_rate() -> float:
     """Operations a second in a large matrix product, on the best path that this device has."""
-    rows, size = (8192, 8192) if ON_GPU else (1024, 1024)
-    arithmetic = Arithmetic(best_device(), DTYPES[precision])
+    rows, size = (8192, 4096) if ON_GPU else (1024, 1024)
+    arithmetic = Arithmetic(best_device(), DTYPES[best_precision()])
     linear = arithmetic.linear(torch.randn(size, size), None)
     x = arithmetic.place(torch.randn(rows, size), arithmetic.dtype)
     return max(timed(20 * 2 * rows * size**2, lambda: [linear(x)[0, 0] for _ in range(20)]).rate for _ in range(5))

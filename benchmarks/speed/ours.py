@@ -118,7 +118,8 @@ def shards(job: Workload, count: int) -> Result:
     if ON_GPU:
         result.note += f"; GPU busy {np.mean(busy):.0f}%"
     else:
-        result.note += f"; resident GiB after shard {count // 10 or 1}: {resident[count // 10 or 1]:.2f}, at the end: {resident[-1]:.2f}"
+        tenth = count // 10 or 1
+        result.note += f"; resident GiB after shard {tenth}: {resident[tenth]:.2f}, at the end: {resident[-1]:.2f}"
     tags = dict(zip(last.data["line"].to_pylist(), last.data["ot_ok"].to_pylist(), strict=True))
     result.outputs = [tags.get(line, []) for line in lines]
     return result
