@@ -167,7 +167,7 @@ class _Build:
 
         self.report.phase("Starting the workers")
         private = cluster.is_private(self.resources)
-        with cluster.session(self.resources) as sizing, ExitStack() as stack:
+        with cluster.session(self.resources, len(todo)) as sizing, ExitStack() as stack:
             pool = Pool(sizing, self.store, self.stages, self.resources.worker_timeout, self.report.say)
             stack.callback(pool.close)
             scheduler = Scheduler(pool, self.report)

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -43,7 +44,7 @@ def is_private(resources: Resources) -> bool:
 
 
 @contextmanager
-def session(resources: Resources) -> Iterator[Sizing]:
+def session(resources: Resources, shards: int) -> Iterator[Sizing]:
     """Starts a private Ray or joins a cluster, and leaves it afterwards. A connection of the caller's stays open."""
     if ray.is_initialized():
         yield _shared_sizing(resources)
@@ -70,7 +71,7 @@ def session(resources: Resources) -> Iterator[Sizing]:
             options["address"] = _reachable(resources.address or "auto")
         stack.callback(ray.shutdown, wait_for_processes=True)
         _init(options)
-        yield _private_sizing(resources) if private else _shared_sizing(resources)
+        yield _private_sizing(resources, shards) if private else _shared_sizing(resources)
 
 
 def nodes(sizing: Sizing) -> dict[str, str]:
@@ -142,7 +143,7 @@ def _reachable(address: str) -> str:
     return address
 
 
-def _private_sizing(resources: Resources) -> Sizing:
+def _private_sizing(resources: Resources, shards: int) -> Sizing:
     from ray._common.utils import get_system_memory
     from ray._private.utils import get_num_cpus
 
@@ -150,10 +151,13 @@ def _private_sizing(resources: Resources) -> Sizing:
     cores, memory = int(get_num_cpus()), get_system_memory()
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
-    gpus = 0 if resources.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+    # The stages run on CUDA or on the CPU, whatever Ray makes of a Mac's graphics.
+    gpus = 0 if resources.device == "cpu" or sys.platform == "darwin" else int(ray.cluster_resources().get("GPU", 0))
     if resources.device == "gpu" and not gpus:
         raise WordqeError("--device gpu: this machine has no GPU that Ray can see; check nvidia-smi")
     count = min(gpus, resources.workers or gpus) or resources.workers or _cpu_actors(cores, memory)
+    # With fewer shards than actors, those that have one get the others' cores.
+    count = min(count, shards)
     threads = max(1, cores // count)
     return Sizing(gpu=bool(gpus), threads=min(threads, ACTOR_CORES) if gpus else threads, cpus=0, most=count)
 

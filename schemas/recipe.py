@@ -74,7 +74,7 @@ class Recipe(Choices):
             raise WordqeError(f"{path}: not a TOML recipe in UTF-8: {error}") from None
         except WordqeError as error:
             raise WordqeError(f"{path}: {error}") from None
-        return recipe._under(Path(path).absolute().parent)
+        return recipe._under(Path(path).parent.resolve())
 
     @staticmethod
     def overridable() -> list[str]:
@@ -106,7 +106,7 @@ class Recipe(Choices):
 
     def _under(self, folder: Path) -> Self:
         def locate(path: str) -> str:
-            return path if "://" in path else str(folder / os.path.expanduser(path))
+            return path if "://" in path else os.path.normpath(folder / os.path.expanduser(path))
 
         recipe = self.model_dump(exclude_unset=True)
         if self.out is not None:

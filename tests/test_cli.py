@@ -207,6 +207,7 @@ def test_help_imports_nothing_heavy_and_tells_the_true_defaults():
     [
         (2, 4, 0, {}, (False, 2, 1)),
         (64, 256, 0, {}, (False, 4, 16)),
+        (128, 512, 0, {}, (False, 8, 16)),
         (64, 32, 0, {}, (False, 16, 4)),
         (8, 64, 0, {"workers": 16}, (False, 1, 16)),
         (96, 900, 8, {}, (True, 4, 8)),
@@ -219,5 +220,5 @@ def test_actors_are_one_per_gpu_or_sized_to_cores_and_memory(monkeypatch, cores,
     monkeypatch.setattr("ray._common.utils.get_system_memory", lambda: gibibytes << 30)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(128), raising=False)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": gpus})
-    sizing = cluster._private_sizing(Resources(**resources))
+    sizing = cluster._private_sizing(Resources(**resources), 16)
     assert (sizing.gpu, sizing.threads, sizing.most) == expected

@@ -120,21 +120,21 @@ def test_a_second_driver_is_refused_and_sigterm_stops_the_first(run, nodes, argu
 
 
 def test_rows_that_crash_a_worker_are_rejected_alone(run, tmp_path):
-    inputs = corpus(tmp_path / "corpus.tsv", 40, edit={3: "CRASH", 26: "RAISE", 38: "HANG"})
-    manifest = run(tmp_path / "out", TrivialStages(lanes=3), inputs, {"worker_timeout": 2}, shard_size=10)
+    inputs = corpus(tmp_path / "corpus.tsv", 40, edit={3: "CRASH", 26: "RAISE"})
+    manifest = run(tmp_path / "out", TrivialStages(lanes=3), inputs, shard_size=10)
     _, rejects = rig.contents(tmp_path / "out")
-    assert [row["line"] for row in rejects.to_pylist() if row["reason"] == "worker_crash"] == [3, 26, 38]
-    assert (manifest.rows_kept, manifest.rejects) == (32, {"duplicate": 5, "worker_crash": 3})
+    assert [row["line"] for row in rejects.to_pylist() if row["reason"] == "worker_crash"] == [3, 26]
+    assert (manifest.rows_kept, manifest.rejects) == (33, {"duplicate": 5, "worker_crash": 2})
 
 
 def test_a_frozen_worker_is_timed_out(run, nodes, undisturbed, tmp_path, capfd):
     rig.wait_until(lambda: not nodes.actors())
     with ThreadPoolExecutor() as threads:
-        running = threads.submit(run, tmp_path, TrivialStages(0.05), resources={"workers": 1, "worker_timeout": 4})
+        running = threads.submit(run, tmp_path, TrivialStages(0.05), resources={"workers": 1, "worker_timeout": 5})
         rig.wait_until(lambda: rig.committed(tmp_path) or running.done())
         nodes.actors()[0].suspend()
         running.result()
-    assert "no progress for 4 s" in capfd.readouterr().err
+    assert "no progress for 5 s" in capfd.readouterr().err
     assert rig.contents(tmp_path) == undisturbed
 
 

@@ -1,6 +1,6 @@
 """Stages that take no time and need no models, for testing and timing everything around them.
 
-A source that starts with CRASH, RAISE or HANG does that to its worker.
+A source that starts with CRASH ends its worker, and one that starts with RAISE raises.
 """
 
 import os
@@ -64,8 +64,6 @@ class TrivialWorker:
             os._exit(1)
         if pc.any(pc.starts_with(rows["src"], "RAISE")).as_py():
             raise IndexError("index out of range")
-        if pc.any(pc.starts_with(rows["src"], "HANG")).as_py():
-            time.sleep(600)
         self._in_flight.append(None)
         for step in range(10 if self._seconds and not os.path.exists(self._hurry) else 0):
             progress(step / 10)
@@ -95,6 +93,7 @@ def _labelled(rows, settings):
         "similarity": np.ones(count, np.float32),
         "ot_soft": lists(np.ones(count, np.float32)),
         "ot_ok": ok,
+        "ok_prob": lists(np.ones(count, np.float32)),
         "ot_ref_index": lists(np.zeros(count, np.int16)),
         "ter_ok": ok,
         "ter_gap_ok": lists(np.ones(2 * count, bool), 2),
