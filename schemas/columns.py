@@ -27,8 +27,9 @@ _ORIGIN = [("id", pa.string()), ("input", pa.string()), ("line", pa.int64())]
 _WORDS = pa.list_(pa.string())
 _TAGS = pa.list_(pa.bool_())
 
-# What ingest hands to a worker.
+# What ingest hands to a worker. Rows that bring their MT also have `mt`, `similarity` and FURTHER_REFS.
 STAGED = pa.schema([*_ORIGIN, ("src", pa.string()), ("ref", pa.string())])
+FURTHER_REFS = pa.field("further_refs", pa.list_(pa.string()))
 
 DATA = pa.schema(
     [
@@ -48,6 +49,7 @@ DATA = pa.schema(
         ("ot_ref_index", pa.list_(pa.int16())),
         ("ter_ok", _TAGS),
         ("ter_gap_ok", _TAGS),
+        ("ok_prob", pa.list_(pa.float32())),
     ]
 )
 

@@ -5,10 +5,12 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Precision = Literal["fp32", "bf16", "fp16"]
+Order = Literal["mt-src-ref", "mt-ref-src", "src-mt-ref", "src-ref-mt", "ref-mt-src", "ref-src-mt"]
 
 DEFAULT_SIMILARITY = "sentence-transformers/LaBSE"
 DEFAULT_TRANSLATOR = "facebook/m2m100_418M"
 DEFAULT_ENCODER = "microsoft/infoxlm-base"
+DEFAULT_ORDER: Order = "mt-src-ref"
 
 # Part of every fingerprint: raise it when the same settings would give other rows.
 METHOD_VERSION = 1
@@ -44,7 +46,10 @@ class Settings(Options):
 
     src_lang: str
     tgt_lang: str
-    translator: Model
+    translator: Model | None = Field(description="None labels the MT that the rows bring")
     encoder: Model
     similarity: Model | None = Field(description="None turns the filter off")
     precision: Precision
+    judge: Model | None = Field(default=None, description="A folder of parameters for `ok_prob`; None is the shipped")
+    order: Order = Field(default=DEFAULT_ORDER, description="Of the three texts in the encoder's input")
+    pretokenized: bool = Field(default=False, description="Words are what stands between spaces")

@@ -15,16 +15,25 @@ def ter_tags(mt_words: Sequence[str], ref_words: Sequence[str]) -> tuple[list[bo
     Words are aligned ignoring case, but one that differs from its partner in case is BAD.
     A gap is BAD where the reference has words that no MT word is aligned with.
     """
-    ids: dict[str, int] = {}
-    words = np.array([ids.setdefault(word.lower(), len(ids)) for word in (*mt_words, *ref_words)], np.int32)
-    partners, gaps = _align(words, len(mt_words))
+    partners, gaps, _ = _align(_folded(mt_words, ref_words), len(mt_words))
     pairs = zip(mt_words, partners.tolist(), strict=True)
     return [partner != _UNPAIRED and word == ref_words[partner] for word, partner in pairs], gaps.tolist()
 
 
+def edit_rate(mt_words: Sequence[str], ref_words: Sequence[str]) -> float:
+    """Edits per reference word, ignoring case and with no shifts, capped at 1 as MLQE-PE's HTER is."""
+    edits: int = _align(_folded(mt_words, ref_words), len(mt_words))[2]
+    return min(edits / max(len(ref_words), 1), 1.0)
+
+
+def _folded(mt_words: Sequence[str], ref_words: Sequence[str]) -> NDArray[np.int32]:
+    ids: dict[str, int] = {}
+    return np.array([ids.setdefault(word.lower(), len(ids)) for word in (*mt_words, *ref_words)], np.int32)
+
+
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _align(words: NDArray[np.int32], n: int) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-    """Each MT word's partner in the reference, and the gap tags. `words` holds n MT words, then the reference."""
+def _align(words: NDArray[np.int32], n: int) -> tuple[NDArray[np.int32], NDArray[np.bool_], int]:
+    """Each MT word's partner, the gap tags and the edit distance. `words` holds n MT words, then the reference."""
     mt, ref = words[:n], words[n:]
     m = len(ref)
     distance = np.empty((n + 1, m + 1), np.int32)
@@ -49,4 +58,4 @@ def _align(words: NDArray[np.int32], n: int) -> tuple[NDArray[np.int32], NDArray
         else:
             j -= 1
             gaps[i] = False
-    return partners, gaps
+    return partners, gaps, distance[n, m]

@@ -1,4 +1,4 @@
-"""The encoder's input for labelling: `<s> MT </s> source </s> reference </s>`, tokenized word by word."""
+"""The encoder's input for labelling: `<s> MT </s> source </s> reference </s>` or another order, word by word."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -18,6 +18,7 @@ _REMEMBERED_WORDS = 1 << 17
 class Joint(NamedTuple):
     ids: list[int]
     mt_pieces: list[int]  # subwords in each word
+    src_pieces: list[int]
     ref_pieces: list[int]
 
 
@@ -36,15 +37,17 @@ class Joiner:
             raise WordqeError(f"{name} has {config.num_hidden_layers} layers, so --layer can't be {settings.layer}")
         tokenizer = pretrained("AutoTokenizer", settings.encoder)
         self.subwords, self.longest = Subwords(tokenizer), position_count(config)
+        self.order = settings.order.split("-")
         self.first, self.separator = tokenizer.cls_token_id, tokenizer.sep_token_id
         self.bare_space = self.subwords.tokenizer.backend_tokenizer.token_to_id("▁")
         self.source, self.target = (self._pieces_in(language) for language in (settings.src_lang, settings.tgt_lang))
 
     def __call__(self, mt_words: Sequence[str], src_words: Sequence[str], ref_words: Sequence[str]) -> Joint:
-        mt, src, ref = [*map(self.target, mt_words)], map(self.source, src_words), [*map(self.target, ref_words)]
-        end = [self.separator]
-        ids = [self.first, *chain(*mt, end, *src, end, *ref, end)]
-        return Joint(ids, [*map(len, mt)], [*map(len, ref)])
+        mt, src, ref = [*map(self.target, mt_words)], [*map(self.source, src_words)], [*map(self.target, ref_words)]
+        ids, texts = [self.first], {"mt": mt, "src": src, "ref": ref}
+        for name in self.order:
+            ids += chain(*texts[name], [self.separator])
+        return Joint(ids, [*map(len, mt)], [*map(len, src)], [*map(len, ref)])
 
     def _pieces_in(self, language: str) -> Callable[[str], list[int]]:
         # Where no space stands before a word in running text, the encoder should not be shown one.

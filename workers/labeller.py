@@ -1,70 +1,55 @@
-"""Soft labels for MT words: word vectors from one encoder layer, then partial transport to the reference's words."""
+"""Labels for MT words from one encoder layer: the paper's, by partial transport, and `ok_prob`."""
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
 
 from ..schemas.errors import WordqeError
-from ..schemas.settings import Settings
-from . import architectures, hub
-from .batches import Integers, Packed, Progress, TokenBudget, lengths_of, ranges, starts_of, values_of
-from .device import upload
+from ..schemas.settings import Model, Settings
+from .batches import Integers, Progress, TokenBudget, lengths_of, ranges, starts_of
+from .evidence import evidence
+from .judge import Parameters, load_parameters, log_odds, pair_key
 from .linear import Arithmetic
 from .pool import with_columns
 from .transport import soft_labels
+from .vectors import WordEncoder, mask_of
+
+_READS = ["joint_ids", "mt_pieces", "src_pieces", "ref_pieces", "surface"]
 
 
 class Labeller:
-    @torch.inference_mode()
     def __init__(self, settings: Settings, arithmetic: Arithmetic) -> None:
-        network = hub.weights("AutoModel", settings.encoder, add_pooling_layer=False)
-        self.stack = architectures.encoder(network, arithmetic, settings.layer)
-        self.device, self.budget = arithmetic.device, TokenBudget(arithmetic.device)
+        self.encoder, self.budget = WordEncoder(settings, arithmetic), TokenBudget(arithmetic.device)
+        self._parameters: dict[Model | None, Parameters] = {}
+
+    def parameters(self, settings: Settings) -> Parameters:
+        """Of `ok_prob`. Pairs that share an encoder may each have their own."""
+        if settings.judge not in self._parameters:
+            self._parameters[settings.judge] = load_parameters(settings.judge, self.encoder.device)
+        return self._parameters[settings.judge]
 
     @torch.inference_mode()
     def __call__(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> pa.Table:
-        """The rows with the `ot_` columns, from the encoder's input that `text.split_words` made."""
-        ids, mt, ref = (rows[name].combine_chunks() for name in ("joint_ids", "mt_pieces", "ref_pieces"))
-        words = lengths_of(mt)
-        soft, index = np.empty(words.sum(), np.float32), np.empty(words.sum(), np.int16)
+        """The rows with the `ot_` columns and `ok_prob`, from what `text.split_words` made."""
+        given, parameters = rows.select(_READS).combine_chunks(), self.parameters(settings)
+        words, tokens = (lengths_of(given[name].combine_chunks()) for name in ("mt_pieces", "joint_ids"))
+        soft, chance, index = (np.empty(words.sum(), kind) for kind in (np.float32, np.float32, np.int16))
 
-        def label(batch: Integers) -> tuple[Tensor, Tensor]:
-            cosines = self.cosines(ids.take(batch), mt.take(batch), ref.take(batch))
-            counts = (upload(lengths_of(side.take(batch)), self.device) for side in (mt, ref))
-            return soft_labels(cosines, *counts, settings.mass)
+        def label(batch: Integers) -> tuple[Tensor, Tensor, Tensor]:
+            taken = given.take(batch)
+            vectors = self.encoder(taken, settings.order, [settings.layer])
+            features, real = evidence(vectors, settings.layer, taken), vectors.real[:, : vectors.widths[0]]
+            chances = log_odds(parameters, features, real, parameters.get(pair_key(settings))).mean(0).sigmoid()
+            # Last, because the solver may wait for the device.
+            return *soft_labels(vectors.cosines(settings.layer), *vectors.lengths(), settings.mass), chances
 
         # Listed first, so that copying one batch's labels doesn't hold up the next batch.
-        for batch, labels in list(self.budget.map(label, lengths_of(ids), progress)):
-            at, real = ranges(starts_of(words)[batch], words[batch]), _mask(words[batch])
-            soft[at], index[at] = (each.cpu().numpy()[real] for each in labels)
-        if not np.isfinite(soft).all():
+        for batch, labels in list(self.budget.map(label, tokens, progress)):
+            at, real = ranges(starts_of(words)[batch], words[batch]), mask_of(words[batch])
+            soft[at], index[at], chance[at] = (each.cpu().numpy()[real] for each in labels)
+        if not np.isfinite(soft + chance).all():
             raise WordqeError(f"{settings.encoder.name} gave vectors that are not numbers; try --precision fp32")
-        offsets = np.append(0, words.cumsum()).astype(np.int32)
-        flat = {"ot_soft": soft, "ot_ok": soft.astype(np.float64) > settings.threshold, "ot_ref_index": index}
+        offsets, ok = np.append(0, words.cumsum()).astype(np.int32), soft.astype(np.float64) > settings.threshold
+        flat = {"ot_soft": soft, "ot_ok": ok, "ot_ref_index": index, "ok_prob": chance}
         return with_columns(rows, **{name: pa.ListArray.from_arrays(offsets, values) for name, values in flat.items()})
-
-    def cosines(self, ids: pa.ListArray, mt_pieces: pa.ListArray, ref_pieces: pa.ListArray) -> Tensor:
-        """[sentences, MT words, reference words], zero where padded."""
-        batch, mt, ref = Packed.of(ids, self.device), _padded(mt_pieces), _padded(ref_pieces)
-        first, stop = starts_of(batch.host_lengths), batch.host_lengths.cumsum()
-        # The MT follows the opening token, and the reference ends before the closing one.
-        keep = np.concatenate([ranges(first + 1, mt.sum(1)), ranges(stop - 1 - ref.sum(1), ref.sum(1))])
-        hidden = self.stack.encode(batch, upload(keep, self.device)).float()
-        word_starts = upload(starts_of(np.concatenate([mt.ravel(), ref.ravel()])), self.device)
-        vectors = embedding_bag(torch.arange(len(keep), device=self.device), hidden, word_starts, mode="mean")
-        mt_vectors, ref_vectors = normalize(vectors).split([mt.size, ref.size])
-        return mt_vectors.view(*mt.shape, -1) @ ref_vectors.view(*ref.shape, -1).mT
-
-
-def _mask(lengths: Integers) -> npt.NDArray[np.bool_]:
-    return np.arange(lengths.max()) < lengths[:, None]
-
-
-def _padded(lists: pa.ListArray) -> Integers:
-    mask = _mask(lengths_of(lists))
-    padded = np.zeros(mask.shape, np.int64)
-    padded[mask] = values_of(lists)
-    return padded

@@ -35,6 +35,7 @@ def source_limit(settings: Settings) -> int:
 
 @lru_cache(maxsize=8)
 def prompt_for(settings: Settings) -> "Prompt":
+    assert settings.translator
     return Prompt(settings.translator, settings.src_lang, settings.tgt_lang, settings.max_tokens)
 
 

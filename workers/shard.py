@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from ..schemas.columns import DATA, REJECTS, Reason
+from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, Reason
 from ..schemas.settings import Settings
-from . import architectures, hub, text
+from . import architectures, hub, judge, text
 from .batches import Progress, lengths_of
 from .device import DTYPES, best_device
 from .joint import joiner_for
@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 # The part of a shard's progress that each stage on the device stands for.
 _SHARES = {"filter": (0.0, 0.12), "translate": (0.12, 0.88), "label": (0.88, 1.0)}
+_LABELLING_SHARES = {"label": (0.0, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,10 @@ class ShardResult:
 
 def check(settings: Settings) -> None:
     """Refuse models that can't do the job, without loading their weights."""
-    prompt_for(settings)
+    if settings.translator:
+        prompt_for(settings)
     joiner_for(settings)
+    judge.load_parameters(settings.judge, torch.device("cpu"))
     if settings.similarity:
         config = hub.pretrained("AutoConfig", settings.similarity)
         architectures.check_architecture(settings.similarity.name, config, architectures.ENCODERS)
@@ -70,18 +73,23 @@ class ShardWorker:
     def process(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> ShardResult:
         """Every staged row comes back once, as data or as a reject."""
         self.load(settings)
-        shard, pool = _Shard(rows, progress), self.pool
-        with shard.stage("tokenize"):
-            shard.keep(pool.run(text.encode_sources, shard.rows, settings, ["src"]))
+        shard, pool = _Shard(rows, progress, _SHARES if settings.translator else _LABELLING_SHARES), self.pool
+        if settings.translator:
+            with shard.stage("tokenize"):
+                shard.keep(pool.run(text.encode_sources, shard.rows, settings, ["src"]))
         if settings.similarity:
             self._filter(shard, settings)
-        with self._turn, shard.stage("translate") as report:
-            shard.rows = self.translator(settings)(shard.rows, settings, report)
+        if settings.translator:
+            with self._turn, shard.stage("translate") as report:
+                shard.rows = self.translator(settings)(shard.rows, settings, report)
+            with shard.stage("words"):
+                shard.keep(pool.run(text.read_translations, shard.rows, settings, ["source_ids", "output_ids"]))
         with shard.stage("words"):
-            shard.keep(pool.run(text.read_translations, shard.rows, settings, ["source_ids", "output_ids"]))
             shard.keep(pool.run(text.split_words, shard.rows, settings, ["src", "mt", "ref"]))
         with self._turn, shard.stage("label") as report:
             shard.rows = self.labeller(settings)(shard.rows, settings, report)
+        if FURTHER_REFS.name in rows.column_names:
+            self._consult_further_references(shard, settings)
         return shard.result(settings)
 
     def load(self, settings: Settings) -> None:
@@ -95,7 +103,8 @@ class ShardWorker:
             if settings.similarity:
                 self.scorer(settings)
             self.labeller(settings)
-            self.translator(settings)
+            if settings.translator:
+                self.translator(settings)
             self._loaded = settings
 
     def similarity(self, sources: list[str], references: list[str], settings: Settings) -> npt.NDArray[np.float32]:
@@ -131,6 +140,21 @@ class ShardWorker:
         shard.rows = with_columns(shard.rows, similarity=pa.array(cosines))
         shard.keep_where(cosines.astype(np.float64) >= settings.min_similarity, Reason.LOW_SIMILARITY)
 
+    def _consult_further_references(self, shard: "_Shard", settings: Settings) -> None:
+        """They change only `ok_prob`. One that is blank, or too long for the encoder, is passed over."""
+        references = shard.rows[FURTHER_REFS.name].combine_chunks()
+        owners = references.value_parent_indices()
+        rows = with_columns(shard.rows.select(["src", "mt"]).take(owners), ref=references.flatten(), owner=owners)
+        with shard.stage("words"):
+            rows = self.pool.run(text.split_words, rows, settings, ["src", "mt", "ref"])
+        with self._turn, shard.stage("label") as report:
+            labeller = self.labeller(settings)
+            rows = labeller(rows.filter(rows["reason"].is_null()), settings, lambda _: report(1))
+            gain = float(labeller.parameters(settings)["gain"])
+        first, further = (each["ok_prob"].combine_chunks() for each in (shard.rows, rows))
+        pooled = judge.pool_references(first, further, np.array(rows["owner"]), gain)
+        shard.rows = with_columns(shard.rows, ok_prob=pooled)
+
     def _arithmetic(self, settings: Settings) -> Arithmetic:
         return Arithmetic(self.device, DTYPES[settings.precision])
 
@@ -150,16 +174,17 @@ class ShardWorker:
 class _Shard:
     """The rows that are still in play, those rejected so far, and the time that each stage took."""
 
-    def __init__(self, rows: pa.Table, progress: Progress | None) -> None:
-        nothing = {name: pa.nulls(len(rows), DATA.field(name).type) for name in ("mt", "similarity")}
+    def __init__(self, rows: pa.Table, progress: Progress | None, shares: dict[str, tuple[float, float]]) -> None:
+        lacking = [name for name in ("mt", "similarity") if name not in rows.column_names]
+        nothing = {name: pa.nulls(len(rows), DATA.field(name).type) for name in lacking}
         self.rows = with_columns(rows, place=pa.array(np.arange(len(rows))), **nothing)
-        self.progress = progress or (lambda share: None)
+        self.progress, self.shares = progress or (lambda share: None), shares
         self.rejects: list[pa.Table] = []
         self.seconds: dict[str, float] = defaultdict(float)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Progress]:
-        began, (start, stop) = time.perf_counter(), _SHARES.get(name, (0, 0))
+        began, (start, stop) = time.perf_counter(), self.shares.get(name, (0, 0))
         yield lambda share: self.progress(start + share * (stop - start))
         self.seconds[name] += time.perf_counter() - began
 

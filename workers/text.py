@@ -1,5 +1,6 @@
 """The stages that work on text and need no device. Each takes a table and returns new columns for its rows."""
 
+import re
 from functools import lru_cache
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from ..schemas.settings import Settings
 from .edits import ter_tags
 from .joint import joiner_for
 from .prompts import prompt_for
+from .surface import surface
 from .words import Splitter
 
 IDS = pa.list_(pa.int32())
@@ -19,7 +21,7 @@ _WORDS = pa.schema(
     [
         _REASON,
         *map(DATA.field, ["src_words", "mt_words", "ref_words", "mt_spans", "ter_ok", "ter_gap_ok"]),
-        *[(name, IDS) for name in ("joint_ids", "mt_pieces", "ref_pieces")],
+        *[(name, IDS) for name in ("joint_ids", "mt_pieces", "src_pieces", "ref_pieces")],
     ]
 )
 _splitter = lru_cache(maxsize=16)(Splitter)
@@ -40,11 +42,12 @@ def read_translations(rows: pa.Table, settings: Settings) -> pa.Table:
 
 
 def split_words(rows: pa.Table, settings: Settings) -> pa.Table:
-    """The three texts to their words, the TER baseline, and the encoder's input."""
-    source, target, join = _splitter(settings.src_lang), _splitter(settings.tgt_lang), joiner_for(settings)
+    """The three texts to their words, the TER baseline, the encoder's input, and the words' surface features."""
+    languages, join = (settings.src_lang, settings.tgt_lang, settings.tgt_lang), joiner_for(settings)
+    splitters = [_between_spaces if settings.pretokenized else _splitter(language).spans for language in languages]
     results = []
     for texts in zip(*(rows[name].to_pylist() for name in ("src", "mt", "ref")), strict=True):
-        spans = [splitter.spans(text) for splitter, text in zip((source, target, target), texts, strict=True)]
+        spans = [split(text) for split, text in zip(splitters, texts, strict=True)]
         src, mt, ref = ([text[a:b] for a, b in each] for text, each in zip(texts, spans, strict=True))
         joint = join(mt, src, ref)
         reason = None
@@ -54,5 +57,13 @@ def split_words(rows: pa.Table, settings: Settings) -> pa.Table:
             reason = Reason.EMPTY
         elif not mt:
             reason = Reason.MT_EMPTY
-        results.append((reason, src, mt, ref, spans[1], *(([], []) if reason else ter_tags(mt, ref)), *joint))
-    return pa.Table.from_struct_array(pa.array(results, pa.struct(_WORDS)))
+        if reason:
+            # Some later steps take time with the square of a row's length.
+            src = mt = ref = []
+        results.append((reason, src, mt, ref, spans[1], *ter_tags(mt, ref), *joint))
+    made = pa.Table.from_struct_array(pa.array(results, pa.struct(_WORDS)))
+    return made.append_column("surface", surface(made))
+
+
+def _between_spaces(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in re.finditer(r"\S+", text)]

@@ -29,6 +29,7 @@ _CHUNK_LINES = {"cpu": 2000, "cuda": 20_000}
 
 class Translator:
     def __init__(self, settings: Settings, device: torch.device) -> None:
+        assert settings.translator
         arithmetic = Arithmetic(device, DTYPES[settings.precision], settings.approximate)
         with torch.inference_mode():
             network = architectures.seq2seq(hub.weights("AutoModelForSeq2SeqLM", settings.translator), arithmetic)

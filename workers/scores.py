@@ -1,0 +1,94 @@
+"""How well a system's tags and scores agree with gold tags. True is OK, and a higher score is a better word."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Tags = npt.NDArray[np.bool_]
+Numbers = npt.NDArray[Any]
+
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A figure is None where it is undefined, as AUC is when the gold tags are all alike."""
+
+    tags: int
+    mcc: float
+    f1_ok: float
+    f1_bad: float
+    auc: float | None
+    pearson: float | None
+    brier: float
+    bad_rate: float
+    gold_bad_rate: float
+    best_mcc: float  # at the threshold that suits these very tags
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One system's MCC less another's, with its 95% interval and two-sided p-value under a paired bootstrap."""
+
+    mcc: float
+    low: float
+    high: float
+    p_value: float
+
+
+def score(gold: Tags, tags: Tags, soft: Numbers | None = None) -> Scores:
+    """Without `soft` scores, the tags stand in for them."""
+    values = (tags if soft is None else soft).astype(np.float64)
+    counts = np.bincount(2 * gold + tags, minlength=4)
+    both_bad, missed, false_alarms, both_ok = counts.tolist()
+    curve = _confusions(gold, values, np.append(-np.inf, np.unique(values)))
+    bad, ok = both_bad + missed, false_alarms + both_ok
+    return Scores(
+        tags=len(gold),
+        mcc=float(_mcc(counts)),
+        f1_ok=2 * both_ok / max(2 * both_ok + missed + false_alarms, 1),
+        f1_bad=2 * both_bad / max(2 * both_bad + missed + false_alarms, 1),
+        auc=float(np.trapezoid(curve[0] / bad, curve[2] / ok)) if bad and ok else None,
+        pearson=float(np.corrcoef(gold, values)[0, 1]) if bad and ok and np.ptp(values) else None,
+        brier=float(np.square(values - gold).mean()),
+        bad_rate=float(1 - tags.mean()),
+        gold_bad_rate=bad / len(gold),
+        best_mcc=float(_mcc(curve).max()),
+    )
+
+
+def mcc_by_threshold(gold: Tags, soft: Numbers, thresholds: Numbers) -> Numbers:
+    """MCC when a word is OK above each threshold."""
+    return _mcc(_confusions(gold, soft.astype(np.float64), thresholds))
+
+
+def compare(gold: Tags, tags: Tags, baseline: Tags, lengths: Numbers) -> Difference:
+    """Resamples whole sentences, of these `lengths`, the same ones for both systems."""
+    count = len(lengths)
+    cell = 4 * np.repeat(np.arange(count), lengths) + 2 * gold
+    ours, theirs = (np.bincount(cell + each, minlength=4 * count).reshape(-1, 4) for each in (tags, baseline))
+
+    def difference(times: Numbers) -> float:
+        return float(_mcc(times @ ours) - _mcc(times @ theirs))
+
+    random = np.random.default_rng(0)
+    draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+    samples = np.array([*map(difference, draws)])
+    tail = min(int((samples <= 0).sum()), int((samples >= 0).sum()))
+    low, high = np.quantile(samples, [0.025, 0.975]).tolist()
+    return Difference(difference(np.ones(count)), low, high, min(2 * (tail + 1) / (_RESAMPLES + 1), 1))
+
+
+def _confusions(gold: Tags, soft: Numbers, thresholds: Numbers) -> Numbers:
+    """[4, thresholds]: gold BAD tagged BAD and OK, then gold OK tagged BAD and OK."""
+    bad, ok = (np.searchsorted(np.sort(soft[kind]), thresholds, side="right") for kind in (~gold, gold))
+    return np.stack([bad, (~gold).sum() - bad, ok, gold.sum() - ok])
+
+
+def _mcc(counts: Numbers) -> Numbers:
+    """0 where either side has only one kind of tag."""
+    a, b, c, d = counts.astype(np.float64)
+    result: Numbers = (a * d - b * c) / np.sqrt(np.maximum((a + b) * (c + d) * (a + c) * (b + d), 1))
+    return result

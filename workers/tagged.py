@@ -1,0 +1,166 @@
+"""Files of word tags: MLQE-PE's two formats, and JSON Lines."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..schemas.errors import WordqeError
+
+SIDES = ("mt", "gap", "source")
+FURTHER_REFERENCE = re.compile(r"ref\d+")
+_TAGS = {"OK": True, "BAD": False}
+_TEXTS = {"src": ("tok.src", "src"), "mt": ("tok.mt", "mt"), "ref": ("tok.pe", "pe", "ref")}
+_WORD_ROW = ["language pair", "method", "side", "segment", "index", "word", "tag"]
+
+
+@dataclass
+class Sentence:
+    """What a file says of one translation. `words` has any of src, mt, ref, ref2, ...; `tags` any of SIDES."""
+
+    where: str
+    words: dict[str, list[str]] = field(default_factory=dict)
+    tags: dict[str, list[bool]] = field(default_factory=dict)
+    scores: list[float] | None = None  # for the MT words
+
+    def settle(self, words: dict[str, list[str]]) -> None:
+        """Parts alternating gap and word tags, and refuses tags that don't match these words."""
+        if "mt" in words and "mt" in self.tags and "gap" not in self.tags:
+            tags = self.tags["mt"]
+            if len(tags) == 2 * len(words["mt"]) + 1:
+                self.tags |= {"mt": tags[1::2], "gap": tags[::2]}
+        for side, found in [*self.tags.items(), *([] if self.scores is None else [("mt", self.scores)])]:
+            text = "src" if side == "source" else "mt"
+            if text in words and len(found) != len(words[text]) + (side == "gap"):
+                raise WordqeError(
+                    f"{self.where}: {len(found)} {side} tags for {len(words[text])} words; "
+                    "give one for each word, or for the MT 2n+1 with its gaps"
+                )
+
+
+def read_tagged(path: str | os.PathLike[str]) -> list[Sentence]:
+    """A JSON Lines file, a file of tags with any texts of the same name beside it, or an MLQE-PE folder."""
+    path = Path(path)
+    if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
+        sentences = [_record(line, f"{path}, line {number}") for number, line in _lines(path) if line]
+    else:
+        sentences = _mlqe(path)
+    if not sentences:
+        raise WordqeError(f"{path}: no tagged sentences; give JSON Lines, a .tags file or an MLQE-PE folder")
+    for sentence in sentences:
+        sentence.settle(sentence.words)
+    return sentences
+
+
+def text_files(path: Path) -> dict[str, Path]:
+    """The MLQE-PE texts in a folder, or those named like a file. Test21 has them split in `.tok.` files."""
+    stem = path.with_suffix("")
+    if path.is_dir():
+        stems = {file.name.removesuffix(".mt").removesuffix(".tok") for file in path.glob("[!.]*.mt")}
+        if len(stems) != 1:
+            raise WordqeError(f"{path}: holds {len(stems)} sets of .src and .mt files; name one file of the set")
+        stem = path / stems.pop()
+    found = {name: [Path(f"{stem}.{end}") for end in ends] for name, ends in _TEXTS.items()}
+    return {name: file for name, files in found.items() if (file := next(filter(Path.is_file, files), None))}
+
+
+def _mlqe(path: Path) -> list[Sentence]:
+    texts = text_files(path)
+    files = [path]
+    if path.is_dir():
+        files = sorted(path.glob("goldlabels/*.tags")) or [texts["mt"].with_suffix(".tags")]
+    elif path in texts.values():
+        files = [path.with_suffix(".tags")]
+    if files[0].suffix == ".tags" and (source := files[0].with_suffix(".source_tags")).is_file():
+        files.append(source)
+    sentences: list[Sentence] = []
+    for file in files:
+        lines = [*_lines(file)]
+        if lines and lines[0][1].count("\t") == len(_WORD_ROW) - 1 and lines[0][1].split("\t")[3].isdecimal():
+            _word_rows(file, lines, sentences)
+            continue
+        sentences = sentences or [Sentence(f"{file}, line {number}") for number, _ in lines]
+        side = "source" if file.suffix == ".source_tags" else "mt"
+        for sentence, (number, line) in zip(sentences, _aligned(file, lines, sentences, files[0]), strict=True):
+            sentence.tags[side] = _tags(line.split(), f"{file}, line {number}")
+    for name, file in texts.items():
+        for sentence, (_, line) in zip(sentences, _aligned(file, [*_lines(file)], sentences, files[0]), strict=True):
+            if sentence.words.setdefault(name, line.split()) != line.split():
+                raise WordqeError(f"{sentence.where}: its words are not those of the same sentence in {file}")
+    return sentences
+
+
+def _aligned(file: Path, lines: list[tuple[int, str]], sentences: list[Sentence], tags: Path) -> list[tuple[int, str]]:
+    if len(lines) != len(sentences):
+        raise WordqeError(
+            f"{file}, line {min(len(lines), len(sentences)) + 1}: it has {len(lines)} lines, but {tags} has "
+            f"{len(sentences)} sentences; they must match line for line"
+        )
+    return lines
+
+
+def _word_rows(file: Path, lines: list[tuple[int, str]], sentences: list[Sentence]) -> None:
+    """The format of WMT21, which has a line for each word or gap."""
+    for number, line in lines:
+        where, cells = f"{file}, line {number}", line.split("\t")
+        if not line:
+            continue
+        if len(cells) != len(_WORD_ROW) or not cells[3].isdecimal() or cells[2].lower() not in (*SIDES, "src"):
+            raise WordqeError(f"{where}: expected {', '.join(_WORD_ROW)}, parted by tabs")
+        side, segment = cells[2].lower().replace("src", "source"), int(cells[3])
+        if segment == len(sentences):
+            sentences.append(Sentence(where))
+        if segment >= len(sentences) or cells[4] != str(len(sentences[segment].tags.setdefault(side, []))):
+            raise WordqeError(f"{where}: a line is missing or doubled before it; segments and words count from 0")
+        sentences[segment].tags[side] += _tags(cells[6:], where)
+        if side != "gap":
+            sentences[segment].words.setdefault("mt" if side == "mt" else "src", []).append(cells[5])
+
+
+def _record(line: str, where: str) -> Sentence:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict) or "tags" not in record:
+        raise WordqeError(f"{where}: expected one JSON object with `mt` and `tags` on each line")
+    sentence = Sentence(where)
+    for name in (*_TEXTS, *sorted(filter(FURTHER_REFERENCE.fullmatch, record))):
+        if (text := record.get(f"{name}_words", record.get(name))) is not None:
+            sentence.words[name] = [*map(str, _items(text, where))]
+    for side, key in zip(SIDES, ("tags", "gap_tags", "source_tags"), strict=True):
+        if key in record:
+            sentence.tags[side] = _tags(_items(record[key], where), where)
+    if (scores := record.get("ok_prob")) is not None:
+        if not isinstance(scores, list) or not all(isinstance(one, int | float) and 0 <= one <= 1 for one in scores):
+            raise WordqeError(f"{where}: `ok_prob` must be a list of numbers from 0 to 1")
+        sentence.scores = scores
+    return sentence
+
+
+def _items(value: Any, where: str) -> list[Any]:
+    if not isinstance(value, str | list):
+        raise WordqeError(f"{where}: {str(value)[:20]!r} stands where text or a list belongs")
+    return value.split() if isinstance(value, str) else value
+
+
+def _tags(items: list[Any], where: str) -> list[bool]:
+    # 0 and 1 are not taken, since tools disagree on which of them is BAD.
+    try:
+        return [item if isinstance(item, bool) else _TAGS[str(item).upper()] for item in items]
+    except KeyError as error:
+        raise WordqeError(f"{where}: {error.args[0][:20]!r} is not a tag; write OK or BAD") from None
+
+
+def _lines(file: Path) -> Iterator[tuple[int, str]]:
+    try:
+        text = file.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise WordqeError(f"{file}: can't read it: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise WordqeError(f"{file}, line {number}: not UTF-8; unpack it, or save it as UTF-8") from None
+    return enumerate((line.strip() for line in text.rstrip().split("\n") if text.strip()), 1)
