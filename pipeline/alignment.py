@@ -14,7 +14,7 @@ _UNRELATED = 0.55
 _CLEARLY_BETTER = 0.2
 # Mined and subtitle corpora have bad patches. Only a stretch of this many runs is a fault of the file.
 _STRETCH = 3
-_LOOKED_AT = 6
+_LOOKED_AT = 4
 
 
 def check_alignment(one: Input, score: Score) -> str | None:
@@ -25,17 +25,20 @@ def check_alignment(one: Input, score: Score) -> str | None:
     probes = [run[place] for run in runs for place in (1, -2)]
     cosines = np.reshape(score([row.src for row in probes], [row.ref for row in probes]), (-1, 2))
     marked = groupby(zip(runs, cosines.max(axis=1) < _UNRELATED, strict=True), key=lambda pair: pair[1])
-    stretch = max(([run for run, _ in group] for low, group in marked if low), key=len, default=[])
-    if len(stretch) < min(_STRETCH, len(runs)):
-        return None
-    where = f"{one.source}, from about line {stretch[0][0].line:,}"
-    offsets = [offset for run in stretch[:_LOOKED_AT] if (offset := _offset(run, score))]
-    if offsets and 2 * len(offsets) > min(len(stretch), _LOOKED_AT):
-        lines = f"{abs(offsets[0])} line{'s' * (abs(offsets[0]) > 1)} {'later' if offsets[0] > 0 else 'earlier'}"
-        return f"{where}: the sides are shifted: a source's translation stands {lines}; realign the files"
-    if len(stretch) >= max(_STRETCH, len(runs) / 4):
-        return f"{where}: the sides don't translate each other, and may be shifted; check the files and --columns"
+    stretches = [[run for run, _ in group] for low, group in marked if low]
+    stretches = [stretch for stretch in stretches if len(stretch) >= min(_STRETCH, len(runs))]
+    for stretch in stretches[:_LOOKED_AT]:
+        offsets = [offset for run in stretch[:_STRETCH] if (offset := _offset(run, score))]
+        if 2 * len(offsets) > len(stretch[:_STRETCH]):
+            lines = f"{abs(offsets[0])} line{'s' * (abs(offsets[0]) > 1)} {'later' if offsets[0] > 0 else 'earlier'}"
+            return f"{_where(one, stretch)}: the sides are shifted: a source's translation stands {lines}; realign them"
+    if sum(map(len, stretches)) >= max(_STRETCH, len(runs) / 4):
+        return f"{_where(one, stretches[0])}: the sides don't translate each other; check for a shift, and --columns"
     return None
+
+
+def _where(one: Input, stretch: list[list[Row]]) -> str:
+    return f"{one.source}, from about line {stretch[0][0].line:,}"
 
 
 def _offset(run: list[Row], score: Score) -> int:

@@ -41,3 +41,8 @@ def test_a_sound_or_merely_noisy_corpus_passes_cheaply(tmp_path):
 )
 def test_a_shift_is_found_with_its_place(tmp_path, start, stop, shift, message):
     assert message in verdict(tmp_path, [line + shift * (start <= line < stop) for line in range(ROWS)])[0]
+
+
+def test_a_shift_is_placed_at_its_start_though_some_later_rows_match(tmp_path):
+    numbers = [line + (line >= 640 and not 800 <= line < 810) for line in range(ROWS)]
+    assert "line 641: the sides are shifted" in verdict(tmp_path, numbers)[0]
