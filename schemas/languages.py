@@ -50,6 +50,13 @@ def parse_pair(text: str) -> Pair:
     source, target = map(parse_language, halves[0])
     if source == target:
         raise WordqeError(f"{text!r} names one language twice; give the source and the target, as in en-de")
+    tag = halves[0][1].strip().replace("_", "-")
+    written, usual = (Language.get(each).maximize().script for each in (tag, target))
+    if "-" in tag and written != usual:
+        raise WordqeError(
+            f"{text!r} asks for the {written} script, but translators write {target} in {usual}, so right words would "
+            f"be marked wrong; convert the references, or give plain {target} if your translator writes {written}"
+        )
     return source, target
 
 

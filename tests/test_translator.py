@@ -10,10 +10,11 @@ from tests import tiny
 from tests.settings import tiny_settings
 from wordqe.schemas.columns import Reason
 from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.languages import parse_pair
 from wordqe.schemas.settings import Model, Options
 from wordqe.workers import hub, translator
 from wordqe.workers.prompts import Translation, prompt_for
-from wordqe.workers.shard import check
+from wordqe.workers.shard import ShardWorker, check
 from wordqe.workers.translator import translate_lines
 
 
@@ -129,3 +130,42 @@ def test_a_folder_is_pinned_by_its_contents(tiny_m2m, tmp_path):
 def test_a_missing_folder_is_one_line(tmp_path):
     with pytest.raises(WordqeError, match=r"^[^\n]*can't load this model[^\n]*$"):
         hub.pin(str(tmp_path / "absent"))
+
+
+@pytest.mark.parametrize(("role", "name"), [("translator", "t5"), ("translator", "bart"), ("encoder", "encoder")])
+def test_a_folder_without_its_tokenizer_is_refused(tmp_path, role, name):
+    shutil.copy(tiny.checkpoint(name) / "config.json", tmp_path)
+    with pytest.raises(WordqeError, match="has no tokenizer files"):
+        check(tiny_settings(**{role: Model(name=str(tmp_path))}))
+
+
+def test_the_filter_must_be_a_whole_sentence_model(tiny_encoder, tiny_labse, tmp_path):
+    with pytest.raises(WordqeError, match="needs a sentence-transformers model"):
+        check(tiny_settings(similarity=Model(name=str(tiny_encoder))))
+    folder, weights = shutil.copytree(tiny_labse, tmp_path / "model"), load_file(tiny_labse / "model.safetensors")
+    del weights["encoder.layer.1.output.dense.weight"]
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(WordqeError, match="lacks 1 weights"):
+        ShardWorker().scorer(tiny_settings(similarity=Model(name=str(folder))))
+
+
+@pytest.mark.parametrize(
+    ("language", "codes"),
+    [("ro", ["mol", "ron"]), ("bg", ["bul_Latn", "bul"]), ("pt", ["pt_BR", "pt"]), ("zh", ["cmn_Hant", "cmn_Hans"])],
+)
+def test_the_standard_form_of_a_language_is_chosen(language, codes):
+    assert prompt_for(tiny_settings("marian"))._code(language, codes) == codes[1]
+
+
+def test_the_start_token_may_stand_in_the_generation_settings_alone(tmp_path):
+    folder = shutil.copytree(tiny.checkpoint("mbart50"), tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"decoder_start_token_id": None}))
+    moved = prompt_for(tiny_settings(translator=Model(name=str(folder))))
+    assert moved.prefix == prompt_for(tiny_settings("mbart50")).prefix
+
+
+@pytest.mark.parametrize("pair", ["en-zh_TW", "eng_Latn-zho_Hant", "en-sr_Latn"])
+def test_a_target_script_that_the_translator_would_not_write_is_refused(pair):
+    with pytest.raises(WordqeError, match="script"):
+        parse_pair(pair)

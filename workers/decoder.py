@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import numpy.typing as npt
+import psutil
 import pyarrow as pa
 import torch
 
@@ -47,8 +48,9 @@ class Decoder:
         if len(sources) and (lengths.max() > self.source_limit or len(prefix) + limits.max() > self.length):
             raise ValueError("a source or a limit is longer than this decoder was sized for")
         found: dict[int, Report] = {}
+        ceiling = len(sources)
         while waiting := [index for index in longest_first(lengths).tolist() if index not in found]:
-            slots = self._slots(len(waiting))
+            slots = self._slots(min(len(waiting), ceiling))
             # Taken out while in use, so that an error never leaves a half-finished search for the next call.
             batch, self._batch = self._batch, None
             try:
@@ -60,7 +62,10 @@ class Decoder:
             except torch.OutOfMemoryError:
                 if slots == 1:
                     raise
-                self.most_slots = slots // 2
+                ceiling = slots // 2
+                # A few sentences that fail say that memory is short now, not that later calls should be as small.
+                if slots == self.most_slots:
+                    self.most_slots = ceiling
         outputs = [found[index][len(prefix) :] for index in range(len(sources))]
         return pa.array(outputs, pa.list_(pa.int32()))
 
@@ -107,7 +112,7 @@ class Decoder:
                 room = int(torch.cuda.mem_get_info(self.device)[0] * _GPU_CACHE_SHARE)
                 cached += self.beam * self.network.vocabulary
             else:
-                room = _CPU_CACHE_BYTES
+                room = min(_CPU_CACHE_BYTES, psutil.virtual_memory().available // 2)
             fitting = room // (cached * stack.arithmetic.dtype.itemsize)
             self.most_slots = max(1, min(fitting, _MOST_SLOTS[self.device.type]))
         return min(self.most_slots, 1 << (sentences - 1).bit_length())

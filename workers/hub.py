@@ -1,5 +1,6 @@
 """Finding models on the hub or in folders, and loading them whole or not at all."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,8 @@ def pretrained(auto_class: str, model: Model, **options: Any) -> Any:
     """Load one part of a model through the named `transformers` class."""
     import transformers
 
+    # For pickled weights, as both default models have, it would ask a hub service to convert them, and download twice.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with loading(model.name):

@@ -50,7 +50,12 @@ class Prompt:
         self.known = len(self.tokenizer)
         self.before: list[int] = []
         self.after: list[int] = [self.eos]
-        self.prefix: list[int] = [config.decoder_start_token_id]  # what the decoder is made to begin with
+        start = getattr(config, "decoder_start_token_id", None)
+        if start is None and type(self.tokenizer).__name__ != "MBartTokenizer":
+            start = pretrained("GenerationConfig", model).decoder_start_token_id
+            if start is None:
+                raise WordqeError(f"{self.name}: its configuration names no decoder_start_token_id")
+        self.prefix: list[int] = [start or 0]  # what the decoder is made to begin with
         if config.model_type == "t5":
             self._name_task(config, src_lang, tgt_lang)
         elif config.model_type == "marian":
@@ -133,8 +138,13 @@ class Prompt:
         if not matches:
             some = ", ".join(codes[:6]) + (f" and {len(codes) - 6} more" if len(codes) > 6 else "")
             raise WordqeError(f"{self.name} does not have the language {language}; it has {some or 'none'}")
-        script = Language.get(language).maximize().script
-        return max(matches, key=lambda code: (code == language, code.endswith(f"_{script}")))
+        standard = Language.get(language).maximize()
+
+        def rank(code: str) -> tuple[bool, bool, bool]:
+            name, _, variant = code.partition("_")
+            return variant in ("", standard.script), name in (language, standard.to_alpha3()), not variant
+
+        return max(matches, key=rank) if len(matches) > 1 else matches[0]
 
 
 def _repeated(ids: list[int]) -> int:

@@ -18,7 +18,7 @@ import torch
 
 from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, Reason
 from ..schemas.settings import Settings
-from . import architectures, hub, judge, text
+from . import judge, text
 from .batches import Progress, lengths_of
 from .device import DTYPES, best_device
 from .joint import joiner_for
@@ -26,7 +26,7 @@ from .labeller import Labeller
 from .linear import Arithmetic
 from .pool import GPU_LANES, TextPool, with_columns
 from .prompts import prompt_for
-from .similarity import Similarity
+from .similarity import Similarity, check_similarity
 from .translator import Translator
 
 __all__ = ["GPU_LANES", "ShardResult", "ShardWorker", "check"]
@@ -52,8 +52,7 @@ def check(settings: Settings) -> None:
     joiner_for(settings)
     judge.load_parameters(settings.judge, torch.device("cpu"))
     if settings.similarity:
-        config = hub.pretrained("AutoConfig", settings.similarity)
-        architectures.check_architecture(settings.similarity.name, config, architectures.ENCODERS)
+        check_similarity(settings.similarity)
 
 
 class ShardWorker:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch.nn.functional import cosine_similarity
+from transformers.utils.hub import cached_file
 
 from ..schemas.errors import WordqeError
 from ..schemas.settings import Model
@@ -19,6 +20,17 @@ from .linear import Arithmetic
 from .subwords import Subwords
 
 
+def check_similarity(model: Model) -> None:
+    architectures.check_architecture(model.name, hub.pretrained("AutoConfig", model), architectures.ENCODERS)
+    try:
+        cached_file(model.name, "modules.json", revision=hub.revision(model))
+    except OSError:
+        # The library would invent a pooling, under which any two sentences look alike.
+        raise WordqeError(
+            f"{model.name}: has no modules.json; the filter needs a sentence-transformers model"
+        ) from None
+
+
 class Similarity:
     """The library loads and defines the model. Its Transformer runs on our layers, without padding."""
 
@@ -26,12 +38,11 @@ class Similarity:
     def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
         from sentence_transformers import SentenceTransformer
 
+        check_similarity(model)
+        # Loaded apart, because sentence-transformers would fill in missing weights at random.
+        network = hub.weights("AutoModel", model, add_pooling_layer=False)
         with hub.loading(model.name):
             body, *head = SentenceTransformer(model.name, device="cpu", revision=hub.revision(model))
-        network = getattr(body, "auto_model", None)
-        if network is None or not head:
-            raise WordqeError(f"{model.name}: the filter needs a Transformer followed by pooling, as LaBSE has")
-        architectures.check_architecture(model.name, network.config, architectures.ENCODERS)
         self.device, self.budget = arithmetic.device, TokenBudget(arithmetic.device)
         self.stack = architectures.encoder(network, arithmetic)
         self.head = torch.nn.Sequential(*head).float().to(self.device).eval()

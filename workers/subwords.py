@@ -3,9 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..schemas.errors import WordqeError
+
+_FEWEST_PIECES = 20
+
 
 class Subwords:
     def __init__(self, tokenizer: Any) -> None:
+        # Given a folder without a tokenizer, transformers makes an empty one, to which every word is unknown.
+        if len(tokenizer) - len(tokenizer.all_special_ids) < _FEWEST_PIECES:
+            raise WordqeError(f"{tokenizer.name_or_path}: has no tokenizer files; save the model's tokenizer there too")
         self.tokenizer = tokenizer
         self.unknown: int = tokenizer.unk_token_id
         self.control = {*tokenizer.all_special_ids} - {self.unknown}

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import torch
 
 from ..schemas.columns import Reason
+from ..schemas.errors import WordqeError
 from ..schemas.settings import DEFAULT_ENCODER, DEFAULT_TRANSLATOR, Model, Options, Precision, Settings
 from . import architectures, hub, text
 from .batches import Progress
@@ -68,6 +69,13 @@ def translate_lines(
 
 
 def _stream(lines: Iterator[str], settings: Settings) -> Iterator[Translation]:
+    try:
+        yield from _translate_chunks(lines, settings)
+    except torch.OutOfMemoryError:
+        raise WordqeError("the GPU has too little free memory for this model; see what else is using it") from None
+
+
+def _translate_chunks(lines: Iterator[str], settings: Settings) -> Iterator[Translation]:
     device, turn, stopping = best_device(), threading.Lock(), threading.Event()
     translator, pool = Translator(settings, device), TextPool(device.type == "cuda")
 

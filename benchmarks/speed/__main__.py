@@ -63,8 +63,8 @@ class Run:
         self.options, self.pair = options, parse_pair(options.pair)
         self.sizes = {
             "decode": 1024 if ON_GPU else 32,
-            "filter": peers.ENCODER_BATCHES[-1],
-            "label": peers.ENCODER_BATCHES[-1],
+            "filter": peers.ENCODER_BATCHES[1],
+            "label": peers.ENCODER_BATCHES[1],
         }
         device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
         print(f"{device}. A floor is the exact job's matrix products at the rate of a large one in {HALF}.")
@@ -78,7 +78,7 @@ class Run:
             torch.cuda.empty_cache()
             models = shapes if options.no_downloads else models | {"translator": shapes["translator"]}
         sentences = read_pairs(*files, options.sentences or PARTS[part][ON_GPU])
-        batches = (256, 512, 1024) if ON_GPU else (32, 64, 128) if forced else (16, 32, 64)
+        batches = (512, 1024) if ON_GPU else (32, 64, 128) if forced else (16, 32, 64)
         return Workload(*sentences, settings_for(self.pair, models, HALF), forced, batches, options.scratch)
 
     def table(self, title, operations, agreement):

@@ -37,9 +37,11 @@ def timed(count: int, work: Callable[[], Any], note: str = "") -> Result:
 def best_batch(count: int, work: Callable[[int, int], Any], sizes: Iterable[int]) -> tuple[int, Result]:
     """The fastest of `work(count, size)`, trying larger sizes while they gain, after a short call to warm up."""
     sizes = list(sizes)
-    work(sizes[0] if ON_GPU else 2, sizes[0])
+    work(2, sizes[0])
     results = {}
     for size in sizes:
+        if ON_GPU:
+            work(count, size)  # As ours does: its allocator and its choice of kernels settle on these shapes.
         results[size] = timed(count, lambda size=size: work(count, size))
         if (best := max(results, key=lambda size: results[size].rate)) != size:
             break

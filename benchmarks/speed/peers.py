@@ -18,7 +18,7 @@ from wordqe.workers.edits import ter_tags
 from .measure import Result, best_batch, timed
 from .workload import ON_GPU, Workload, stand_in
 
-ENCODER_BATCHES = (128, 512) if ON_GPU else (8, 32)
+ENCODER_BATCHES = (128, 512, 2048) if ON_GPU else (8, 32, 128)
 
 
 def sorted_batches(lengths, size):
@@ -110,9 +110,9 @@ def ctranslate2(job: Workload, compute_type: str) -> Result:
     size, result = best_batch(len(sources), lambda count, size: translate(engine, count, size), job.batches)
     del engine
     # Batches side by side, each on fewer threads, are often faster.
-    engine = load(2 if ON_GPU else threads)
-    translate(engine, 2, 1)
-    parallel = timed(len(sources), lambda: translate(engine, len(sources), min(size, len(sources) // 2)))
+    engine = load(workers := 2 if ON_GPU else threads)
+    translate(engine, *((len(sources), size) if ON_GPU else (workers, 1)))
+    parallel = timed(len(sources), lambda: translate(engine, len(sources), min(size, len(sources) // workers or 1)))
     note = f"{result.note}; in parallel: {parallel.rate:.3g}"
     used = np.subtract(*torch.cuda.mem_get_info()[::-1]) / 2**30 if ON_GPU else 0
     return Result(
@@ -210,5 +210,5 @@ def script(job: Workload, precision: Precision, sizes: dict[str, int]) -> Result
         pq.write_table(table, job.scratch / "script.parquet", compression="zstd")
         return table["ot_ok"].to_pylist()
 
-    run(64 if ON_GPU else 2)
+    run(len(job.sources) if ON_GPU else 2)
     return timed(len(job.sources), lambda: run(len(job.sources)), f"batches {sizes}")
