@@ -49,7 +49,8 @@ _COLUMNS = """\
 | `ot_soft` | Optimal-transport label per MT word, from 0 to 1; 1 is correct |
 | `ot_ok` | `ot_soft` above the pair's threshold |
 | `ot_ref_index` | The reference word that gave `ot_soft`, counted from 0 |
-| `ter_ok`, `ter_gap_ok` | Edit-distance labels for the n MT words and the n+1 gaps |\
+| `ter_ok`, `ter_gap_ok` | Edit-distance labels for the n MT words and the n+1 gaps |
+| `ok_prob` | The estimated chance that a person would accept each MT word |\
 """
 
 

@@ -16,8 +16,8 @@ from ..schemas.manifest import Commit, Manifest, Shard
 from . import dataset, parts
 from .store import Store, in_threads
 
-# Each list in `mt_words`' length, and how many more it has.
-_PER_WORD = {"mt_spans": 0, "ot_soft": 0, "ot_ok": 0, "ot_ref_index": 0, "ter_ok": 0, "ter_gap_ok": 1}
+# The lists that have an item for each MT word, and how many more.
+_PER_WORD = {"mt_spans": 0, "ot_soft": 0, "ot_ok": 0, "ot_ref_index": 0, "ter_ok": 0, "ter_gap_ok": 1, "ok_prob": 0}
 
 
 @dataclass(frozen=True)
