@@ -126,6 +126,18 @@ def report(sets, fold, transport, encoders):
         line(f"ok_prob, {encoder}", [held_out(name, encoder) for name in sets])
         line(f"ok_prob, {encoder}, two references", [held_out("mlqe-et-en", encoder, further=True)])
         line(f"ok_prob, {encoder}, not told the pair", [held_out(name, encoder, pair=False) for name in sets])
+        gains, wrong = [], []
+        for name, examples in sets.items():
+            places = np.repeat(fold[name][examples.sentence[first[name]]], examples.lengths[rows[name]])
+            gains.append("")
+            for at, parameters in enumerate(by_talk):
+                tags, chances = examples.predict(parameters, (encoder, 8), fold[name] == at, False)
+                gains[-1] += f" {score(tags, tags, chances).auc - score(tags, tags, soft[name][places == at]).auc:+.3f}"
+                made_up = (examples.giver != examples.sentence) & (fold[name][examples.sentence] == at)
+                wrong.append(np.array(examples.chances(parameters, (encoder, 8), np.flatnonzero(made_up)).flatten()))
+        print(f"| AUC over OT in each fold, {encoder} |{' |'.join(gains)} |")
+        wrong = np.concatenate(wrong)
+        print(f"| Another sentence's MT, {encoder} | mean {wrong.mean():.3f}; {(wrong > 0.5).mean():.2%} above 0.5 |")
     others = {out: fit([Lesson(sets[name], fold[name] >= 0) for name in sets if name != out], FITTED) for out in sets}
     results = [sets[name].predict(others[name], (encoders[0], 8), fold[name] >= 0, False) for name in sets]
     line(f"ok_prob, {encoders[0]}, fitted on the other two sets", results)

@@ -66,6 +66,11 @@ def test_faults_name_their_line(tmp_path, changes, message):
         read_tagged(folder(tmp_path, **changes))
 
 
+def test_carriage_returns_alone_are_refused(tmp_path):
+    with pytest.raises(WordqeError, match="carriage return alone"):
+        read_tagged(folder(tmp_path, end="\r"))
+
+
 def test_systems_are_scored_on_every_side_that_they_tag(tmp_path):
     gold, bare, scored = folder(tmp_path), tmp_path / "bare.txt", tmp_path / "scored.jsonl"
     bare.write_text("OK OK OK OK OK OK OK\nOK BAD BAD\n")

@@ -82,7 +82,7 @@ class Cosines:
         gold: Tags = np.concatenate([tags for _, tags in self._sentences])
         lines = []
         for mass in masses.tolist():
-            soft = [soft_labels(*batch, mass)[0][real] for *batch, real in batches]  # type: ignore[call-arg]
+            soft = [soft_labels(cosines, n, m, mass)[0][real] for cosines, n, m, real in batches]
             lines.append(mcc_by_threshold(gold, torch.cat(soft).cpu().numpy(), THRESHOLDS))
             if progress:
                 progress(len(lines) / len(masses))

@@ -68,7 +68,7 @@ class Examples:
         """Keeps the evidence of one batch of `rows`."""
         at, real = ranges(starts_of(self.lengths)[batch], self.lengths[batch]), mask_of(self.lengths[batch])
         for layer in vectors.layers:
-            found = evidence(vectors, layer, self.rows.take(batch)).cpu()[real]
+            found = evidence(vectors, layer, self.rows.take(batch)).cpu()[torch.tensor(real)]
             if (encoder, layer) not in self.views:
                 self.views[encoder, layer] = torch.zeros(self.lengths.sum(), found.shape[1])
             self.views[encoder, layer][at] = found
@@ -83,8 +83,8 @@ class Examples:
         self, parameters: Parameters, view: tuple[str, int], chosen: Tags, further: bool = True
     ) -> tuple[Tags, Numbers]:
         """The gold tags and `ok_prob` of the chosen sentences' words."""
-        gold, *chances = self.by_reference(parameters, view, chosen, further)
-        return gold, np.array(pool_references(*chances, float(parameters["gain"])).flatten())
+        gold, first, more, rows = self.by_reference(parameters, view, chosen, further)
+        return gold, np.array(pool_references(first, more, rows, float(parameters["gain"])).flatten())
 
     def by_reference(
         self, parameters: Parameters, view: tuple[str, int], chosen: Tags, further: bool
@@ -159,7 +159,7 @@ def _gain(parameters: Parameters, lessons: Sequence[Lesson], view: tuple[str, in
     found = [one.examples.by_reference(parameters, view, one.chosen, True) for one in several]
 
     def brier(gain: float) -> float:
-        errors = (np.array(pool_references(*chances, gain).flatten()) - gold for gold, *chances in found)
+        errors = (np.array(pool_references(*one[1:], gain).flatten()) - one[0] for one in found)
         return float(np.square([*chain(*errors)]).mean())
 
     return torch.tensor(min(np.linspace(0, 1.5, 16).tolist(), key=brier)) if found else parameters["gain"]

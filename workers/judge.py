@@ -46,7 +46,7 @@ def log_odds(parameters: Parameters, evidence: Tensor, real: Tensor, offset: Ten
 
     def layer(number: int, x: Tensor) -> Tensor:
         product = torch.baddbmm(parameters[f"bias{number}"], x.flatten(1, 2), parameters[f"weight{number}"])
-        return product.unflatten(1, real.shape)
+        return product.view(networks, *real.shape, -1)
 
     standard = (evidence - parameters["centre"]) / parameters["scale"]
     hidden = layer(0, standard.expand(networks, -1, -1, -1))

@@ -32,11 +32,12 @@ class Sentence:
             tags = self.tags["mt"]
             if len(tags) == 2 * len(words["mt"]) + 1:
                 self.tags |= {"mt": tags[1::2], "gap": tags[::2]}
-        for side, found in [*self.tags.items(), *([] if self.scores is None else [("mt", self.scores)])]:
+        counts = [(side, len(tags)) for side, tags in self.tags.items()]
+        for side, count in counts + ([] if self.scores is None else [("mt", len(self.scores))]):
             text = "src" if side == "source" else "mt"
-            if text in words and len(found) != len(words[text]) + (side == "gap"):
+            if text in words and count != len(words[text]) + (side == "gap"):
                 raise WordqeError(
-                    f"{self.where}: {len(found)} {side} tags for {len(words[text])} words; "
+                    f"{self.where}: {count} {side} tags for {len(words[text])} words; "
                     "give one for each word, or for the MT 2n+1 with its gaps"
                 )
 
@@ -163,4 +164,6 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
         raise WordqeError(f"{file}, line {number}: not UTF-8; unpack it, or save it as UTF-8") from None
+    if "\r" in text.strip() and "\n" not in text:
+        raise WordqeError(f"{file}, line 1: its lines end in a carriage return alone; save it with LF or CRLF")
     return enumerate((line.strip() for line in text.rstrip().split("\n") if text.strip()), 1)
