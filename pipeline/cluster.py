@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -84,13 +85,18 @@ def check_nodes(sizing: Sizing, site: Site, patience: float) -> None:
     """Refuses the cluster if a node can't work with this driver. Nodes that are lost or slow are checked later."""
     names, check = nodes(sizing), ray.remote(num_cpus=0, max_retries=0)(_check)
     calls = {
-        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(site): name
-        for node, name in names.items()
+        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(site): node
+        for node in names
     }
-    for call in ray.wait(list(calls), num_returns=len(calls), timeout=patience)[0] if calls else ():
-        fault = outcome(call)
-        if fault and fault.blame != "crash":
-            raise WordqeError(f"{calls[call]} is refused: {fault.message}")
+    deadline = time.monotonic() + patience
+    while calls and time.monotonic() < deadline:
+        for call in ray.wait(list(calls), num_returns=len(calls), timeout=0.5)[0]:
+            node, fault = calls.pop(call), outcome(call)
+            if fault and fault.blame != "crash":
+                raise WordqeError(f"{names[node]} is refused: {fault.message}")
+        # A call to a node that has just been lost may never return.
+        alive = nodes(sizing)
+        calls = {call: node for call, node in calls.items() if node in alive}
 
 
 def outcome(call: "ray.ObjectRef[Any]") -> Any:

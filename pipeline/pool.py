@@ -67,6 +67,8 @@ class Pool:
         self._empty_since: float | None = time.monotonic()
 
     def grow(self, wanted: int) -> None:
+        if not self.actors and self._empty_since:
+            self._empty_since = time.monotonic()
         waiting = sum(actor.node is None for actor in self.actors)
         room = self.sizing.most - len(self.actors) if self.sizing.most else WAITING - waiting
         for _ in range(min(room, wanted - len(self.actors))):
