@@ -51,8 +51,12 @@ def best_batch(count: int, work: Callable[[int, int], Any], sizes: Iterable[int]
 
 def isolated(engine: Callable[..., Result], *arguments: Any) -> Result:
     """A fresh process gives the engine its own threads, allocator and peak memory."""
+    before = matrix_rate()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_with_peak, engine, *arguments).result()
+        result = process.submit(_with_peak, engine, *arguments).result()
+    # A shared host's speed drifts, so each engine is set beside what the device could do at the time.
+    result.matrix_rate = (before + matrix_rate()) / 2
+    return result
 
 
 def _with_peak(engine: Callable[..., Result], *arguments: Any) -> Result:
@@ -61,10 +65,8 @@ def _with_peak(engine: Callable[..., Result], *arguments: Any) -> Result:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
-    before, result = matrix_rate(), engine(*arguments)
+    result = engine(*arguments)
     result.peak_gib = result.peak_gib or peak_gib()
-    # A shared host's speed drifts, so each engine is set beside what the device could do at the time.
-    result.matrix_rate = (before + matrix_rate()) / 2
     return result
 
 
