@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..schemas.columns import DATA, REJECTS, STAGED, Reason
+from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, STAGED, Reason
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Commit, Shard
 from ..schemas.settings import Precision, Settings
@@ -96,7 +96,7 @@ class ShardActor:
         if crashing:
             reasons = pc.if_else(np.isin(np.arange(len(staged)), crashing), Reason.WORKER_CRASH.value, staged["reason"])
             staged = staged.set_column(REJECTS.names.index("reason"), "reason", reasons)
-        tables, seconds = [DATA.empty_table(), staged.filter(staged["reason"].is_valid())], {}
+        tables, seconds = [DATA.empty_table(), staged.filter(staged["reason"].is_valid()).select(REJECTS.names)], {}
         seconds["read"] = time.perf_counter() - began
         if len(rows := _open_rows(staged)):
             result = self._worker.process(rows, settings, progress)
@@ -132,7 +132,7 @@ class ShardActor:
         if not self._probed or self._probed[0] != shard:
             self._probed = shard, self._staged(shard)
         if places is None:
-            self._worker.process(pa.Table.from_pylist([_HARMLESS], STAGED), settings, progress)
+            self._worker.process(pa.Table.from_pylist([_HARMLESS | {"mt": _HARMLESS["ref"]}]), settings, progress)
         elif len(rows := _open_rows(self._probed[1][places.start : places.stop])):
             self._worker.process(rows, settings, progress)
 
@@ -163,4 +163,5 @@ def guarded(action: Callable[[], Any]) -> Any:
 
 
 def _open_rows(staged: pa.Table) -> pa.Table:
-    return staged.filter(staged["reason"].is_null()).select(STAGED.names)
+    rows = staged.filter(staged["reason"].is_null())
+    return rows.drop_columns("reason") if FURTHER_REFS.name in rows.column_names else rows.select(STAGED.names)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..schemas.columns import REJECTS
 from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
 from ..schemas.manifest import Fingerprint, InputRecord, Manifest, PairRecord, Shard
@@ -26,6 +25,7 @@ from .node import Site, code_version
 from .progress import Report
 from .stages import Stages
 from .store import SCRATCH, Store
+from .translated import files_at, survey_translated
 
 if TYPE_CHECKING:
     from .scheduler import Scheduler
@@ -75,7 +75,9 @@ class _Build:
     check: bool
 
     def __post_init__(self) -> None:
-        self.pairs = self.recipe.resolved()
+        settled = {name: pair.settled(name) for name, pair in self.recipe.resolved().items()}
+        self.pairs = {name: pair for name, (pair, _) in settled.items()}
+        self.thresholds = {name: thresholds for name, (_, thresholds) in settled.items()}
         self.lease = Lease(self.store, self.report.say)
 
     def read_inputs(self) -> None:
@@ -85,11 +87,15 @@ class _Build:
             for name, pair in self.pairs.items()
             if pair.exclude
         }
-        urls = [url for pair in self.pairs.values() for corpus in pair.inputs for url in corpus.files]
-        sizes = (file.storage.size(file.path) or 0 for url in urls for file in expand(url))
+        urls = [(url, pair) for pair in self.pairs.values() for corpus in pair.inputs for url in corpus.files]
+        files = (file for url, pair in urls for file in (expand if pair.translator else files_at)(url))
+        sizes = (file.storage.size(file.path) or 0 for file in files)
         if any(total > _LONG_READ for total in accumulate(sizes)):
             self._check_settings(dataset.read_manifest(self.store))
-        self.inputs = {name: ingest.survey(pair.inputs, parse_pair(name)) for name, pair in self.pairs.items()}
+        self.inputs = {
+            name: (ingest.survey if pair.translator else survey_translated)(pair.inputs, parse_pair(name))
+            for name, pair in self.pairs.items()
+        }
 
     def run(self) -> Manifest:
         self.store.be_patient()
@@ -128,6 +134,7 @@ class _Build:
             now, old = self._fingerprint(name, earlier)
             pairs[name] = PairRecord(
                 fingerprint=now,
+                thresholds=self.thresholds[name],
                 inputs=[InputRecord(name=one.name, digest=one.digest, rows=one.rows) for one in self.inputs[name]],
                 commits=old.commits if old else {},
             )
@@ -185,7 +192,7 @@ class _Build:
                 if record.fingerprint.precision is None:
                     precision = scheduler.device().precision
                     record.fingerprint = record.fingerprint.model_copy(update={"precision": precision})
-                if self.check:
+                if self.check and record.fingerprint.translator:
                     self._check_alignment(name, fresh[name], scheduler)
             self._save()
             self.store.clear(SCRATCH)
@@ -228,7 +235,7 @@ class _Build:
         for name, pair in self.pairs.items():
             wanted = {one.number: one for one in todo if one.pair == name and one.path(dataset.STAGED) not in present}
             for cut in ingest.shards(self.inputs[name], pair.shard_size, self.excluded.get(name), wanted):
-                table = pa.concat_tables([cut.rejects, cut.rows], promote_options="default").cast(REJECTS)
+                table = pa.concat_tables([cut.rejects, cut.rows], promote_options="default")
                 content = parts.encode(table.sort_by("line"), staged=True)
                 self.lease.confirm()
                 self.store.write(wanted[cut.index].path(dataset.STAGED), content)

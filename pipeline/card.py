@@ -53,6 +53,12 @@ _COLUMNS = """\
 | `ok_prob` | The estimated chance that a person would accept each MT word |\
 """
 
+_WITHOUT = {
+    "translator": "none; the MT came with the input",
+    "similarity": "none",
+    "judge": "as shipped, for `ok_prob`",
+}
+
 
 def card(manifest: Manifest) -> str:
     languages = sorted({language for pair in manifest.pairs for language in pair.split("-")})
@@ -87,9 +93,11 @@ def _facts(pair: PairRecord) -> str:
     facts += [(f"Rejected as `{reason}`", f"{count:,}") for reason, count in pair.rejects.items()]
     for role in MODELS:
         model = getattr(pair.fingerprint, role)
-        facts.append((role.capitalize(), _text(f"{model.name} at {model.revision}") if model else "none"))
+        facts.append((role.capitalize(), _text(f"{model.name} at {model.revision}") if model else _WITHOUT[role]))
     options = pair.fingerprint.model_dump(exclude={*MODELS, "splitters", "exclude"})
     facts.append(("Settings", ", ".join(f"`{key}` {value}" for key, value in options.items())))
+    if pair.thresholds:
+        facts.append(("Thresholds", str(pair.thresholds)))
     facts.append(("Fingerprint", f"`{pair.digest}`"))
     return "| | |\n| --- | --- |\n" + "\n".join(f"| {key} | {value} |" for key, value in facts)
 

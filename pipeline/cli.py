@@ -2,11 +2,13 @@
 
 import signal
 import sys
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from ..schemas.errors import WordqeError
+from . import cli_labels, flags
+from .flags import flag, print_summary, settle, tell
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
 
@@ -19,18 +21,6 @@ app = typer.Typer(
 )
 
 
-def _flag(text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
-
-
-# A flag that isn't given is None, and leaves the choice to the recipe or to the default in `schemas`.
-Translator = Annotated[str | None, _flag("A hub name or a folder. Default: facebook/m2m100_418M.", "MODEL")]
-Beam = Annotated[int | None, _flag("Beam width. Default: 5.", "N")]
-MaxTokens = Annotated[int | None, _flag("Most subwords in a translation; twice that in a source. Default: 128.", "N")]
-Approximate = Annotated[bool | None, _flag("Decode faster, with slightly different translations.")]
-Precision = Annotated[str | None, _flag("Default: the fastest that the hardware has.", "fp32|bf16|fp16")]
-
-
 @app.command()
 def build(
     context: typer.Context,
@@ -38,36 +28,37 @@ def build(
         list[str] | None,
         typer.Argument(help="Two line-aligned files (source, reference), or tables.", metavar="[INPUT]..."),
     ] = None,
-    pair: Annotated[str | None, _flag("The inputs' languages, as in en-de.", "SRC-TGT")] = None,
-    out: Annotated[str | None, _flag("The dataset's folder: a path, s3:// or gs://.", "DIR")] = None,
-    recipe: Annotated[str | None, _flag("A TOML recipe in place of INPUT. Flags override it.", "FILE")] = None,
-    translator: Translator = None,
-    beam: Beam = None,
-    max_tokens: MaxTokens = None,
-    approximate: Approximate = None,
-    encoder: Annotated[str | None, _flag("A hub name or a folder. Default: microsoft/infoxlm-base.", "MODEL")] = None,
-    layer: Annotated[int | None, _flag("The encoder's layer. Default: 8.", "N")] = None,
-    mass: Annotated[float | None, _flag("The share of words that transport moves. Default: 0.02.", "X")] = None,
-    threshold: Annotated[float | None, _flag("A soft label above it is OK. Default: 0.37.", "X")] = None,
-    similarity: Annotated[str | None, _flag("The filter. Default: sentence-transformers/LaBSE.", "MODEL")] = None,
-    no_similarity: Annotated[bool, _flag("Turn the filter off.", None, "--no-similarity")] = False,
-    min_similarity: Annotated[float | None, _flag("Reject pairs below this cosine. Default: 0.7.", "X")] = None,
-    precision: Precision = None,
-    exclude: Annotated[
-        list[str] | None, _flag("Reject pairs with a side in this test set. Repeatable.", "FILE")
-    ] = None,
-    format: Annotated[str | None, _flag("lines, tsv, csv, jsonl, parquet or tmx. Default: by name.", "KIND")] = None,
-    columns: Annotated[str | None, _flag("A table's two columns, as in en,de or 3,4.", "SRC,REF")] = None,
-    header: Annotated[bool | None, _flag("Whether a TSV or CSV has a header row.")] = None,
-    encoding: Annotated[str | None, _flag("The inputs' encoding. Default: utf-8.", "NAME")] = None,
-    limit: Annotated[int | None, _flag("Read only the first rows of each corpus.", "N")] = None,
-    shard_size: Annotated[int | None, _flag("Input rows in a shard. Default: 10000.", "N")] = None,
-    no_check: Annotated[bool, _flag("Build swapped, shifted or wrong-language input too.", None, "--no-check")] = False,
-    address: Annotated[str | None, _flag("A Ray cluster, or auto. Default: a private Ray.", "HOST:PORT")] = None,
-    workers: Annotated[int | None, _flag("Default: one per GPU, or sized to the cores and memory.", "N")] = None,
-    device: Annotated[str | None, _flag("Default: GPUs if there are any.", "gpu|cpu")] = None,
-    worker_timeout: Annotated[float | None, _flag("End a worker stuck for this long. Default: 600.", "SECONDS")] = None,
-    show: Annotated[int, _flag("Print this many labelled rows at the end.", "N")] = 0,
+    pair: Annotated[str | None, flag("The inputs' languages, as in en-de.", "SRC-TGT")] = None,
+    out: Annotated[str | None, flag("The dataset's folder: a path, s3:// or gs://.", "DIR")] = None,
+    recipe: Annotated[str | None, flag("A TOML recipe in place of INPUT. Flags override it.", "FILE")] = None,
+    translator: flags.Translator = None,
+    beam: flags.Beam = None,
+    max_tokens: flags.MaxTokens = None,
+    approximate: flags.Approximate = None,
+    encoder: flags.Encoder = None,
+    layer: flags.Layer = None,
+    mass: flags.Mass = None,
+    threshold: flags.Threshold = None,
+    order: flags.Order = None,
+    settings: flags.Settings = None,
+    judge: flags.Judge = None,
+    similarity: Annotated[str | None, flag("The filter. Default: sentence-transformers/LaBSE.", "MODEL")] = None,
+    no_similarity: Annotated[bool, flag("Turn the filter off.", None, "--no-similarity")] = False,
+    min_similarity: Annotated[float | None, flag("Reject pairs below this cosine. Default: 0.7.", "X")] = None,
+    precision: flags.Precision = None,
+    exclude: Annotated[list[str] | None, flag("Reject pairs with a side in this test set. Repeatable.", "FILE")] = None,
+    format: flags.Format = None,
+    columns: flags.Columns = None,
+    header: flags.Header = None,
+    encoding: flags.Encoding = None,
+    limit: flags.Limit = None,
+    shard_size: flags.ShardSize = None,
+    no_check: flags.NoCheck = False,
+    address: flags.Address = None,
+    workers: flags.Workers = None,
+    device: flags.Device = None,
+    worker_timeout: flags.WorkerTimeout = None,
+    show: flags.Show = 0,
 ) -> None:
     """Build a labelled dataset. The same command resumes it."""
     from ..schemas.recipe import Recipe, Resources
@@ -79,45 +70,32 @@ def build(
     if similarity and no_similarity:
         raise WordqeError("give --similarity or --no-similarity, not both")
     plan = Recipe.read(recipe) if recipe else Recipe.model_validate({"pairs": {pair: {"inputs": inputs}}})
-    flags = context.params | {"exclude": exclude or None, "similarity": False if no_similarity else similarity}
-    plan, resources = plan.override(**{key: flags[key] for key in Recipe.overridable()}), _settle(Resources, flags)
+    given = context.params | {"exclude": exclude or None, "similarity": False if no_similarity else similarity}
+    plan, resources = plan.override(**{key: given[key] for key in Recipe.overridable()}), settle(Resources, given)
 
-    from rich.console import Console
-
-    from ..workers import display
     from .build import build
-    from .dataset import first_rows
-    from .progress import summary
 
-    manifest = build(plan, out, resources, check=not no_check)
-    console, folder = Console(highlight=False), out or plan.out or ""
-    console.print(summary(manifest))
-    console.print(f"The dataset is in {display.plain(folder)}", markup=False, emoji=False, soft_wrap=True)
-    for row in first_rows(folder, manifest, show):
-        console.print()
-        console.print(display.show(row))
-    if not manifest.rows_kept:
-        _tell("no row was kept; the reasons are above")
+    print_summary(build(plan, out, resources, check=not no_check), out or plan.out or "", show)
 
 
 @app.command()
 def translate(
     context: typer.Context,
-    pair: Annotated[str, _flag("The languages, as in en-de.", "SRC-TGT")],
-    translator: Translator = None,
-    beam: Beam = None,
-    max_tokens: MaxTokens = None,
-    approximate: Approximate = None,
-    precision: Precision = None,
+    pair: Annotated[str, flag("The languages, as in en-de.", "SRC-TGT")],
+    translator: flags.Translator = None,
+    beam: flags.Beam = None,
+    max_tokens: flags.MaxTokens = None,
+    approximate: flags.Approximate = None,
+    precision: flags.Precision = None,
 ) -> None:
     """Translate standard input, a line for a line."""
     from ..schemas.recipe import Choices
     from .translate import translate
 
     def warn(line: int, reason: str) -> None:
-        _tell(f"line {line}: {reason}")
+        tell(f"line {line}: {reason}")
 
-    translate(sys.stdin.buffer, sys.stdout.buffer, pair, _settle(Choices, context.params), warn)
+    translate(sys.stdin.buffer, sys.stdout.buffer, pair, settle(Choices, context.params), warn)
 
 
 @app.command()
@@ -133,6 +111,9 @@ def verify(folder: Annotated[str, typer.Argument(metavar="DIR", help="A build's 
         raise WordqeError(f"{folder} is not sound; run its build again, which redoes only what is damaged or missing")
     done, rows, kept = verdict.manifest.shards_done, verdict.manifest.rows_in, verdict.manifest.rows_kept
     print(f"Sound: {done:,} shards; {rows:,} rows = {kept:,} kept + {rows - kept:,} rejected")
+
+
+app.add_typer(cli_labels.app)
 
 
 def main() -> None:
@@ -152,21 +133,9 @@ def main() -> None:
     except BaseException as error:
         # On its way up, an interrupt may have been turned into any other exception.
         if received:
-            _tell("stopped; the same command resumes a build")
+            tell("stopped; the same command resumes a build")
             sys.exit(128 + received[0])
         if isinstance(error, WordqeError | MemoryError | OSError):
-            _tell("out of memory" if isinstance(error, MemoryError) else str(error))
+            tell("out of memory" if isinstance(error, MemoryError) else str(error))
             sys.exit(1)
         raise
-
-
-def _settle(model: Any, flags: dict[str, Any]) -> Any:
-    from ..schemas.recipe import validated
-
-    return validated(model, {key: flags[key] for key in model.model_fields if flags.get(key) is not None}, flags)
-
-
-def _tell(message: str) -> None:
-    from ..workers.display import plain
-
-    print(f"wordqe: {plain(message)}", file=sys.stderr)

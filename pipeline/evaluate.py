@@ -61,7 +61,8 @@ def evaluate(
 
     results = []
     for side in SIDES:
-        wanted, first = _flat(truth, keys, side), None
+        wanted = _flat(truth, keys, side)
+        first: tuple[str, Tags] | None = None
         for name, rows in found.items():
             if wanted is None or (tags := _flat(rows, keys, side)) is None:
                 continue

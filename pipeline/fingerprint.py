@@ -21,14 +21,15 @@ def fingerprint(
         return before if before and before.name == name and not os.path.isdir(name) else stages.pin(name)
 
     return Fingerprint(
-        **recipe.model_dump(include={*Options.model_fields, "shard_size"}),
-        translator=pin(recipe.translator, "translator"),
+        **recipe.model_dump(include={*Options.model_fields, "shard_size", "pretokenized"}),
+        translator=pin(recipe.translator, "translator") if recipe.translator is not False else None,
         encoder=pin(recipe.encoder, "encoder"),
         similarity=pin(recipe.similarity, "similarity") if recipe.similarity is not False else None,
+        judge=pin(recipe.judge, "judge") if recipe.judge else None,
         precision=recipe.precision or (earlier.precision if earlier else None),
         exclude=exclude,
         method_version=METHOD_VERSION,
-        splitters={language: stages.splitter(language) for language in parse_pair(pair)},
+        splitters={language: stages.splitter(language) for language in parse_pair(pair) if not recipe.pretokenized},
     )
 
 

@@ -11,6 +11,7 @@ from ..schemas.columns import DATA
 from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
 from . import dataset, parts
+from .ingest.files import is_folder
 from .store import Store
 
 LABELS = ("ter_ok", "ot_ok", "ok_prob")
@@ -18,7 +19,7 @@ _SOFT = {"ot_ok": "ot_soft", "ok_prob": "ok_prob"}
 
 
 def is_dataset(path: str | os.PathLike[str]) -> bool:
-    return "://" in os.fspath(path) or os.path.isfile(os.path.join(path, dataset.MANIFEST))
+    return is_folder(os.fspath(path)) and dataset.MANIFEST in Store(path).names()
 
 
 class Labelled:
@@ -38,9 +39,10 @@ class Labelled:
             raise WordqeError(f"{self.store.url}: holds {', '.join(self.manifest.pairs)}; choose one with --pair")
         return names[0]
 
-    def tables(self, pair: str) -> Iterator[pa.Table]:
+    def tables(self, pair: str, only: str | None = None) -> Iterator[pa.Table]:
+        """The pair's rows, or `only` those of one input."""
         record = self.manifest.pairs[pair]
-        for shard in record.shards(pair):
+        for shard in (shard for shard in record.shards(pair) if only in (None, shard.input)):
             content = self.store.read(shard.path("data")) or b""
             if hashlib.sha256(content).hexdigest() != record.commits[shard.number].data.sha256:
                 raise WordqeError(f"{self.store.url}/{shard.path('data')}: missing or damaged; see `wordqe verify`")

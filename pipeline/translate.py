@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from ..schemas.columns import Reason
+from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
 from ..schemas.recipe import Choices
 
@@ -17,6 +18,8 @@ def translate(
 ) -> None:
     """Writes a line of UTF-8 to `target` for each line of `source`. `on_fault` hears of faulty lines, from 1."""
     languages, choices = parse_pair(pair), choices or Choices()
+    if choices.translator is False:
+        raise WordqeError("translating needs a translator; give a hub name or a folder")
     from ..workers.translator import translate_lines
 
     invalid = set()

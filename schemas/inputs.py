@@ -21,6 +21,7 @@ class Corpus(BaseModel):
     columns: tuple[Column, Column] | None = Field(
         default=None, description="A table's source and reference, by name or by number from 1, as in 'en,de' or '3,4'"
     )
+    mt_column: Column = Field(default="mt", description="Where a table that is to be labelled has its MT")
     header: bool | None = Field(
         default=None, description="Whether a header precedes the rows; by default, if its names are recognised"
     )
@@ -46,6 +47,11 @@ class Corpus(BaseModel):
         if len(names) != 2:
             raise ValueError("give two columns, the source and the reference, as in 'en,de' or '3,4'")
         return [int(name) if name.isdecimal() else name for name in names]
+
+    @field_validator("mt_column", mode="before")
+    @classmethod
+    def _number_from_flag(cls, value: Any) -> Any:
+        return int(value) if isinstance(value, str) and value.isdecimal() else value
 
     @field_validator("encoding")
     @classmethod

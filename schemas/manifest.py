@@ -11,14 +11,17 @@ from pydantic import BaseModel, ConfigDict, Field
 from .columns import FORMAT_VERSION
 from .languages import parse_pair
 from .settings import Model, Options, Precision, Settings
+from .thresholds import Thresholds
 
 
 class Fingerprint(Options):
     """Everything but the inputs that decides a pair's rows."""
 
-    translator: Model
+    translator: Model | None
     encoder: Model
     similarity: Model | None
+    judge: Model | None = None
+    pretokenized: bool = False
     precision: Precision | None = Field(description="None until a worker has said what its device runs best")
     shard_size: int
     exclude: str | None = Field(description="A digest of the test sets")
@@ -98,6 +101,7 @@ class Counts(BaseModel):
 class PairRecord(Counts):
     digest: str = Field(default="", description="Of the fingerprint and the inputs: equal digests mean equal rows")
     fingerprint: Fingerprint
+    thresholds: Thresholds | None = Field(default=None, description="Where the mass and the threshold came from")
     inputs: list[InputRecord]
     commits: dict[int, Commit] = {}
 

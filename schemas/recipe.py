@@ -8,21 +8,26 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from .calibration import apply_calibration
 from .errors import WordqeError
 from .inputs import Corpus
 from .languages import parse_pair
 from .settings import DEFAULT_ENCODER, DEFAULT_SIMILARITY, DEFAULT_TRANSLATOR, Options, Precision
+from .thresholds import Thresholds, shipped_thresholds
 
-MODELS = ("translator", "encoder", "similarity")
+MODELS = ("translator", "encoder", "similarity", "judge")
 _M = TypeVar("_M", bound=BaseModel)
 
 
 class Choices(Options):
     """The keys that stand at the top of a recipe, for all pairs, or under one pair."""
 
-    translator: str = DEFAULT_TRANSLATOR
+    translator: str | Literal[False] = Field(default=DEFAULT_TRANSLATOR, description="False labels the inputs' own MT")
     encoder: str = DEFAULT_ENCODER
     similarity: str | Literal[False] = Field(default=DEFAULT_SIMILARITY, description="False turns the filter off")
+    settings: str | None = Field(default=None, description="A file that `calibrate` wrote, or its folder")
+    judge: str | None = Field(default=None, description="A folder of parameters for `ok_prob`; by default, the shipped")
+    pretokenized: bool = False
     precision: Precision | None = Field(default=None, description="By default, the best that the first worker has")
     shard_size: int = Field(default=10_000, ge=1, le=1_000_000)
     exclude: tuple[str, ...] = ()
@@ -32,11 +37,11 @@ class Choices(Options):
     def _one_file(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("similarity", mode="before")
+    @field_validator("similarity", "translator", mode="before")
     @classmethod
     def _model_or_off(cls, value: Any) -> Any:
         if value is not False and not isinstance(value, str):
-            raise ValueError("give a model, or false to turn the filter off")
+            raise ValueError("give a model, or false to go without one")
         return value
 
 
@@ -49,6 +54,22 @@ class PairRecipe(Choices):
         """Bare paths are one corpus, so that `["a.en", "a.de"]` is a line-aligned pair."""
         paths = isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value)
         return [value] if paths or isinstance(value, str | dict) else value
+
+    def settled(self, pair: str) -> tuple[Self, Thresholds]:
+        """This with its mass and threshold: those that were given, or else the calibrated, or else the shipped."""
+        values = self.model_dump(exclude_unset=True)
+        if self.pretokenized and self.translator:
+            raise WordqeError("`pretokenized` is for MT that exists; leave it out, or set `translator = false`")
+        if self.settings:
+            values, found = apply_calibration(self.settings, pair, values)
+        else:
+            found = shipped_thresholds(self.encoder, self.layer, pair, self.order)
+        mass, threshold = values.setdefault("mass", found.mass), values.setdefault("threshold", found.threshold)
+        if (mass, threshold) != (found.mass, found.threshold):
+            found = Thresholds.of(mass, threshold, "given")
+        if (folder := values.get("judge")) and not os.path.isdir(folder):
+            raise WordqeError(f"{folder}: no such folder; `wordqe calibrate --fit-ok-prob` writes one for `judge`")
+        return self.model_validate(values), found
 
 
 class Recipe(Choices):
@@ -78,7 +99,9 @@ class Recipe(Choices):
 
     @staticmethod
     def overridable() -> list[str]:
-        return [*Choices.model_fields, *(key for key in Corpus.model_fields if key != "files")]
+        """The flags of `build`."""
+        keys = *Choices.model_fields, *Corpus.model_fields
+        return [key for key in keys if key not in ("files", "mt_column", "pretokenized")]
 
     def override(self, **flags: Any) -> Self:
         """This recipe with values that hold for every pair and corpus. None changes nothing; test sets add up."""
@@ -96,7 +119,7 @@ class Recipe(Choices):
 
     def resolved(self) -> dict[str, PairRecipe]:
         """Each pair with what it inherits. Test sets add up; any other key of a pair replaces the recipe's."""
-        shared = self.model_dump(include=set(Choices.model_fields))
+        shared = self.model_dump(include=set(Choices.model_fields), exclude_unset=True)
         return {
             name: PairRecipe.model_validate(
                 shared | pair.model_dump(exclude_unset=True) | {"exclude": self.exclude + pair.exclude}
@@ -114,6 +137,8 @@ class Recipe(Choices):
         for level in (recipe, *recipe["pairs"].values()):
             if "exclude" in level:
                 level["exclude"] = [locate(path) for path in level["exclude"]]
+            if level.get("settings"):
+                level["settings"] = locate(level["settings"])
             for corpus in level.get("inputs", ()):
                 corpus["files"] = [locate(path) for path in corpus["files"]]
             for key in MODELS:

@@ -35,6 +35,7 @@ class Options(BaseModel):
     max_tokens: int = Field(default=128, ge=1, le=510, description="Subwords in a translation; twice that in a source")
     approximate: bool = False
     layer: int = Field(default=8, ge=0)
+    order: Order = Field(default=DEFAULT_ORDER, description="Of the three texts in the encoder's input")
     mass: float = Field(
         default=0.02, gt=0, le=1, description="The share of words that transport moves, the paper's λ_m"
     )
@@ -51,5 +52,4 @@ class Settings(Options):
     similarity: Model | None = Field(description="None turns the filter off")
     precision: Precision
     judge: Model | None = Field(default=None, description="A folder of parameters for `ok_prob`; None is the shipped")
-    order: Order = Field(default=DEFAULT_ORDER, description="Of the three texts in the encoder's input")
     pretokenized: bool = Field(default=False, description="Words are what stands between spaces")

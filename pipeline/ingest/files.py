@@ -97,6 +97,14 @@ def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
+def is_folder(url: str) -> bool:
+    if url.startswith(("http://", "https://")):
+        return False
+    with _reading(url, public(url)):
+        storage, path = url_to_fs(url)
+        return bool(storage.isdir(path))
+
+
 def expand(url: str) -> list[File]:
     """The file at `url`, or those that match it as a glob, in order of name."""
     with _reading(url, public(url)):

@@ -14,6 +14,10 @@ _LABEL_WORDS = _FILLERS.union(*_ROLES)
 _SIDES = ("source", "reference")
 
 
+class NoColumn(WordqeError):
+    """A table lacks a column that was asked for."""
+
+
 def choose_columns(names: Sequence[str], source: Source) -> list[int]:
     """The places of the source and the reference among a table's column names."""
     matches = matching_columns(names, source)
@@ -22,7 +26,7 @@ def choose_columns(names: Sequence[str], source: Source) -> list[int]:
         if len(places) != 1:
             what = f"is {wanted!r}" if wanted else f"is named for the {_SIDES[side]} ({source.pair[side]})"
             listed = ", ".join(repr(name.strip()[:40]) for name in names[:12])
-            raise WordqeError(
+            raise (WordqeError if places else NoColumn)(
                 f"{source}: {'more than one' if places else 'no'} column {what} among {listed}; "
                 "choose two by name or number with --columns SOURCE,REFERENCE"
             )

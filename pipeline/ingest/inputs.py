@@ -1,7 +1,7 @@
 """The first pass over a pair's corpora: name, count, digest and sample them, and refuse what can't be built."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from ...schemas.columns import Reason
+from ...schemas.columns import FURTHER_REFS, Reason
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus
 from ...schemas.languages import Pair
@@ -51,13 +51,19 @@ class Digest:
     """A hash of rows that doesn't depend on how they were batched."""
 
     def __init__(self) -> None:
-        self._hashes = {part: xxhash.xxh3_128() for part in ("src", "src sizes", "ref", "ref sizes", "fault")}
+        parts = "src", "src sizes", "ref", "ref sizes", "fault"
+        self._hashes = defaultdict(xxhash.xxh3_128, {part: xxhash.xxh3_128() for part in parts})
 
     def update(self, rows: pa.Table) -> str:
         """The hash of all the rows so far."""
         self._hashes["fault"].update(rows["fault"].to_numpy().tobytes())
-        for side in ("src", "ref"):
-            for texts in rows[side].chunks:
+        sides = {side: rows[side] for side in ("src", "ref", "mt", "id") if side in rows.column_names}
+        if FURTHER_REFS.name in rows.column_names:
+            sides["further"] = pc.binary_join(rows[FURTHER_REFS.name], "\0")
+        if "similarity" in rows.column_names:
+            self._hashes["similarity"].update(rows["similarity"].fill_null(2).to_numpy().tobytes())
+        for side, column in sides.items():
+            for texts in column.chunks:
                 _, offsets, data = texts.buffers()
                 ends = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
                 self._hashes[side].update(data[int(ends[0]) : int(ends[-1])])
@@ -65,9 +71,11 @@ class Digest:
         return xxhash.xxh3_128_hexdigest(b"".join(part.digest() for part in self._hashes.values()))
 
 
-def survey(corpora: Sequence[Corpus], pair: Pair) -> list[Input]:
+def survey(
+    corpora: Sequence[Corpus], pair: Pair, find: Callable[[Corpus, Pair], list[Source]] = find_sources
+) -> list[Input]:
     """The inputs of one pair, in order."""
-    found = [find_sources(corpus, pair) for corpus in corpora]
+    found = [find(corpus, pair) for corpus in corpora]
     inputs: list[Input] = []
     names: set[str] = set()
     for corpus, sources in zip(corpora, found, strict=True):
@@ -75,7 +83,7 @@ def survey(corpora: Sequence[Corpus], pair: Pair) -> list[Input]:
         for source in sources:
             if count == corpus.limit:
                 break
-            one = _read(source, _name(source, names), corpus.limit and corpus.limit - count)
+            one = _read(source, source.name or _name(source, names), corpus.limit and corpus.limit - count)
             if one.rows:
                 inputs.append(one)
                 names.add(one.name)
@@ -106,7 +114,7 @@ def _read(source: Source, name: str, limit: int | None) -> Input:
     health.check(source, count)
     if source.format == "lines" and count == limit:
         # Only the files' ends show that a line is missing, and it may be missing before the limit.
-        deque(read_aligned(source), maxlen=0)
+        deque(source.reader() if source.reader else read_aligned(source), maxlen=0)
     return Input(source, name, count, checkpoints, list(sample.runs.values()))
 
 

@@ -27,6 +27,7 @@ FAULTS = [
     Reason.COPY,
     Reason.EXCLUDED,
     Reason.DUPLICATE,
+    Reason.MT_EMPTY,
 ]
 
 _READERS: dict[Format, Callable[[Source], Iterator[pa.Table]]] = {
@@ -44,10 +45,10 @@ _PADDING = SPACES + "\ufeff\u200b\0"
 def read_rows(source: Source, limit: int | None = None) -> Iterator[pa.Table]:
     """Tables of `line`, `src`, `ref` and `fault`, up to `limit` rows."""
     count = 0
-    for raw in _READERS[source.format](source):
+    for raw in source.reader() if source.reader else _READERS[source.format](source):
         raw = raw if limit is None else raw[: limit - count]
         if len(raw):
-            yield _clean(raw, first_line=count + 1)
+            yield raw if source.reader else _clean(raw, first_line=count + 1)
         count += len(raw)
         if count == limit:
             return

@@ -1,7 +1,10 @@
 """Which of the named files are tables, and which belong together as source and reference."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+
+import pyarrow as pa
 
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus, Format
@@ -30,6 +33,9 @@ class Source:
     format: Format
     corpus: Corpus = field(repr=False)  # Its URLs may hold credentials.
     pair: Pair
+    # For rows that bring their MT: what gives them in place of the format's reader, and the name that they have had.
+    reader: Callable[[], Iterator[pa.Table]] | None = None
+    name: str | None = None
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.files))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...schemas.columns import REJECTS, STAGED, Reason
+from ...schemas.columns import FURTHER_REFS, REJECTS, STAGED, Reason
 from ...schemas.errors import WordqeError
 from .duplicates import SeenPairs
 from .exclusions import Exclusions
@@ -56,7 +56,8 @@ def _screen(rows: pa.Table, seen: SeenPairs, excluded: Exclusions | None) -> pa.
     fault = rows["fault"].to_numpy().copy()
     if excluded is not None:
         fault[(fault == 0) & excluded.match(rows)] = FAULTS.index(Reason.EXCLUDED)
-    fault[seen.add(rows["src"], rows["ref"], fault == 0)] = FAULTS.index(Reason.DUPLICATE)
+    if "mt" not in rows.column_names:
+        fault[seen.add(rows["src"], rows["ref"], fault == 0)] = FAULTS.index(Reason.DUPLICATE)
     return rows.drop_columns("fault").append_column("fault", pa.array(fault))
 
 
@@ -73,6 +74,7 @@ def _cut(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
 
 def _shard(index: int, rows: pa.Table, one: Input, number: int) -> Shard:
     prefix = f"{'-'.join(one.source.pair)}/{number}/"
+    brought = [name for name in ("id", "mt", "similarity", FURTHER_REFS.name) if name in rows.column_names]
     table = pa.table(
         {
             "id": pc.binary_join_element_wise(prefix, rows["line"].cast(pa.string()), ""),
@@ -84,10 +86,11 @@ def _shard(index: int, rows: pa.Table, one: Input, number: int) -> Shard:
             "mt": pa.nulls(len(rows), pa.string()),
             "similarity": pa.nulls(len(rows), pa.float32()),
         }
+        | {name: rows[name] for name in brought}
     )
     kept = np.asarray(rows["fault"]) == 0
     return Shard(
         index,
-        table.select(STAGED.names).filter(kept).combine_chunks(),
+        table.select([*dict.fromkeys(STAGED.names + brought)]).filter(kept).combine_chunks(),
         table.select(REJECTS.names).filter(~kept).combine_chunks(),
     )

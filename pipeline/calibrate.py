@@ -1,0 +1,154 @@
+"""From people's tags to the settings of a build. It runs in this process, on its GPU if it has one."""
+
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from safetensors.torch import save_file
+
+from ..schemas.calibration import FILE_NAME, Calibration, read_calibrations, write_calibrations
+from ..schemas.errors import WordqeError
+from ..schemas.languages import parse_pair
+from ..schemas.recipe import Choices
+from ..schemas.settings import Settings
+from ..workers import hub, judge
+from ..workers.calibration import Best, Cosines, best_of, check_complete, encoded, word_rows
+from ..workers.device import DTYPES, best_device, best_precision
+from ..workers.fitting import Examples, Lesson, fit
+from ..workers.heatmap import heat_map
+from ..workers.linear import Arithmetic
+from ..workers.scores import Scores, score
+from ..workers.tagged import Sentence, read_tagged
+from ..workers.vectors import WordEncoder
+
+_FEWEST_TO_FIT = 100
+# TER tags that agree with people's as well as this were made from the reference, which is then a post-edit.
+_POST_EDITED_MCC = 0.9
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    chosen: Calibration
+    layers: dict[int, Best]
+    left_out: int  # sentences that are empty, or too long for the encoder
+    settings: Path
+    heat_map: Path
+    ok_prob: dict[str, Scores]  # as shipped and as refitted, on a fifth of the sources that the refit had not seen
+
+
+def calibrate(
+    tagged: str | os.PathLike[str],
+    pair: str,
+    out: str | os.PathLike[str],
+    choices: Choices | None = None,
+    *,
+    layers: Sequence[int] = (),
+    fit_ok_prob: bool = False,
+    say: Callable[[str], None] = lambda note: None,
+) -> Calibrated:
+    """Searches the grid at each layer, and adds the pair's best to `out`/settings.toml, with a heat map beside it.
+
+    Of `choices` it takes the encoder, the order, the precision, and the layer where no `layers` are given.
+    """
+    if "://" in os.fspath(out):
+        raise WordqeError("calibrate writes to a local folder; give --out a path")
+    (source, target), choices, file = parse_pair(pair), choices or Choices(), Path(out, FILE_NAME)
+    pair, layers = f"{source}-{target}", sorted(set(layers or [choices.layer]))
+    if layers[0] < 0:
+        raise WordqeError("--layers count from 0")
+    sentences = read_tagged(tagged)
+    check_complete(sentences)
+    if file.exists():
+        read_calibrations(file)
+    settings = Settings(
+        src_lang=source,
+        tgt_lang=target,
+        translator=None,
+        encoder=hub.pin(choices.encoder),
+        similarity=None,
+        precision=choices.precision or best_precision(),
+        layer=layers[-1],
+        order=choices.order,
+    )
+    rows = word_rows(sentences, settings)
+    _check_tags(rows, str(tagged), fit_ok_prob)
+    file.parent.mkdir(parents=True, exist_ok=True)
+
+    say(f"Encoding {len(rows):,} sentences…")
+    examples = Examples(sentences, settings) if fit_ok_prob else None
+    cosines = _encode(rows, examples, settings, layers)
+    grids = {}
+    for layer in layers:
+        say(f"Searching the grid at layer {layer}…")
+        grids[layer] = cosines.pop(layer).grid()
+    found = {layer: best_of(grid) for layer, grid in grids.items()}
+    layer = max(found, key=lambda layer: found[layer].mcc)
+
+    held_out = {}
+    if examples:
+        say("Fitting ok_prob…")
+        held_out = _refit(examples, sentences, (settings.encoder.name, layer), Path(out, pair))
+    chosen = Calibration(
+        encoder=settings.encoder.name,
+        layer=layer,
+        order=settings.order,
+        mass=found[layer].mass,
+        threshold=found[layer].threshold,
+        judge=pair if examples else None,
+        mcc=round(found[layer].mcc, 4),
+        sentences=len(rows),
+    )
+    picture = Path(out, f"{pair}.svg")
+    picture.write_text(heat_map(f"{pair}, {settings.encoder.name}", grids), encoding="utf-8")
+    write_calibrations(file, (read_calibrations(file) if file.exists() else {}) | {pair: chosen})
+    return Calibrated(chosen, found, len(sentences) - len(rows), file, picture, held_out)
+
+
+def _check_tags(rows: pa.Table, name: str, fit_ok_prob: bool) -> None:
+    gold, ter = (np.array(rows[column].combine_chunks().flatten(), bool) for column in ("gold", "ter_ok"))
+    if gold.all() or not gold.any():
+        raise WordqeError(f"{name}: its usable sentences need both OK and BAD words; give more of them")
+    if fit_ok_prob and score(gold, ter).mcc > _POST_EDITED_MCC:
+        raise WordqeError(
+            f"{name}: its references are post-edits, from which ok_prob would learn that every difference is an error; "
+            "give independent references, or leave out --fit-ok-prob"
+        )
+    if fit_ok_prob and len(set(map(tuple, rows["src_words"].to_pylist()))) < _FEWEST_TO_FIT:
+        raise WordqeError(f"{name}: --fit-ok-prob needs {_FEWEST_TO_FIT} different sources; give more, or leave it out")
+
+
+@torch.no_grad()
+def _encode(rows: pa.Table, examples: Examples | None, settings: Settings, layers: list[int]) -> dict[int, Cosines]:
+    """One pass serves every layer, and `ok_prob` too, whose rows include all of these."""
+    encoder = WordEncoder(settings, Arithmetic(best_device(), DTYPES[settings.precision]))
+    cosines = {layer: Cosines() for layer in layers}
+    # The encoded row behind each of `rows`.
+    behind = examples.row[examples.reference == 0] if examples else np.arange(len(rows))
+    for batch, vectors in encoded(encoder, examples.rows if examples else rows, settings.order, layers):
+        if examples:
+            examples.add(settings.encoder.name, batch, vectors)
+        places, users = np.nonzero(batch[:, None] == behind)
+        for layer in layers:
+            matrices = vectors.cosines(layer)
+            if not matrices.isfinite().all():
+                raise WordqeError(f"{settings.encoder.name} gave vectors that are not numbers; try --precision fp32")
+            cosines[layer].add(matrices[places], rows.take(users))
+    return cosines
+
+
+def _refit(examples: Examples, sentences: list[Sentence], view: tuple[str, int], folder: Path) -> dict[str, Scores]:
+    """Goes on from the shipped parameters: first without a fifth of the sources, to be scored on them, then on all."""
+    shipped = judge.load_parameters(None, torch.device("cpu"))
+    held = np.array([zlib.crc32(" ".join(one.words["src"]).encode()) % 5 == 0 for one in sentences])
+    scores = {}
+    for name, parameters in {"shipped": shipped, "refitted": fit([Lesson(examples, ~held)], [view], shipped)}.items():
+        gold, chances = examples.predict(parameters, view, held)
+        scores[name] = score(gold, chances > 0.5, chances)
+    folder.mkdir(exist_ok=True)
+    save_file(dict(fit([Lesson(examples, np.ones_like(held))], [view], shipped)), folder / judge.FILE_NAME)
+    return scores

@@ -1,0 +1,36 @@
+"""Labels for MT that already exists, on a build's own shards, resume and output."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ..schemas.errors import WordqeError
+from ..schemas.manifest import Manifest
+from ..schemas.recipe import Recipe, Resources
+from .build import build
+from .labelled import Labelled, is_dataset
+
+
+def label(
+    inputs: Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    pair: str | None = None,
+    resources: Resources | None = None,
+    *,
+    check: bool = True,
+    quiet: bool = False,
+    **choices: Any,
+) -> Manifest:
+    """Labels tables, line-aligned files or a dataset, which needs no `pair`. Nothing is deduplicated or filtered.
+
+    `choices` are a recipe's keys, such as `encoder`, `settings`, `pretokenized` and `columns`.
+    """
+    files = [os.fspath(one) for one in inputs]
+    if pair:
+        pairs = [pair]
+    elif len(files) == 1 and is_dataset(files[0]):
+        pairs = [*Labelled(files[0]).manifest.pairs]
+    else:
+        raise WordqeError("give --pair, as in --pair en-de")
+    recipe = {"translator": False, "similarity": False, "pairs": {name: {"inputs": files} for name in pairs}}
+    return build(Recipe.model_validate(recipe).override(**choices), out, resources, check=check, quiet=quiet)
