@@ -22,6 +22,7 @@ def code_version() -> str:
     for package in (pipeline, schemas, workers):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    digest.update(Path(workers.__path__[0], "ok_prob.safetensors").read_bytes())
     return f"{version('wordqe')}+{digest.hexdigest()[:8]}"
 
 
