@@ -76,6 +76,6 @@ spec:
                 image: *image
                 envFrom: *storage
                 resources:
-                  requests: &worker {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
+                  requests: &worker {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
                   limits: *worker
                 volumeMounts: *models

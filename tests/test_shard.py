@@ -102,7 +102,9 @@ def test_soft_labels_follow_the_recipe(worker, tiny_encoder, layer, mass):
             hidden = model(torch.tensor([ids]), output_hidden_states=True).hidden_states[layer][0].double()
         mt, ref = (np.stack([hidden[span].mean(0) for span in spans[side]]) for side in ("mt", "ref"))
         cost = 1 - scaled(1 - ot.dist(mt, ref, "cosine"))
-        plan = ot.partial.entropic_partial_wasserstein(ot.unif(len(mt)), ot.unif(len(ref)), cost, 0.1, mass, numItermax=20_000)
+        plan = ot.partial.entropic_partial_wasserstein(
+            ot.unif(len(mt)), ot.unif(len(ref)), cost, 0.1, mass, numItermax=20_000
+        )
         np.testing.assert_allclose(row["ot_soft"], scaled(plan).max(1), atol=1e-3)
         np.testing.assert_allclose(plan[range(len(mt)), row["ot_ref_index"]], plan.max(1), rtol=1e-3)
 

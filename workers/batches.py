@@ -25,7 +25,7 @@ def values_of(sequences: pa.ListArray) -> Integers:
 
 
 def starts_of(lengths: Integers) -> Integers:
-    return lengths.cumsum() - lengths
+    return lengths.cumsum(dtype=np.int64) - lengths
 
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:

@@ -92,7 +92,8 @@ def attend_history(
 
 @compiled(parallel=True)
 def _attend_history(
-    qkv: Array, history: Array, ancestors: Array, slot: Array, beam: Array, at: Array, width: int, bias: Array, out: Array
+    qkv: Array, history: Array, ancestors: Array, slot: Array, beam: Array, at: Array,
+    width: int, bias: Array, out: Array,
 ) -> None:  # fmt: skip
     inner, beams = out.shape[1], history.shape[2]
     for row in prange(len(qkv)):

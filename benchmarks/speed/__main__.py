@@ -64,7 +64,7 @@ class Run:
         self.sizes = {
             "decode": 1024 if ON_GPU else 32,
             "filter": peers.ENCODER_BATCHES[1],
-            "label": peers.ENCODER_BATCHES[1],
+            "label": peers.ENCODER_BATCHES[ON_GPU],
         }
         device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
         print(f"{device}. A floor is the exact job's matrix products at the rate of a large one in {HALF}.")
