@@ -89,7 +89,7 @@ class _Build:
         }
         urls = [(url, pair) for pair in self.pairs.values() for corpus in pair.inputs for url in corpus.files]
         files = (file for url, pair in urls for file in (expand if pair.translator else files_at)(url))
-        sizes = (file.storage.size(file.path) or 0 for file in files)
+        sizes = (file.size() for file in files)
         if any(total > _LONG_READ for total in accumulate(sizes)):
             self._check_settings(dataset.read_manifest(self.store))
         self.inputs = {

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from tests.corpora import EN_DE, PAIRS, csv_text, files_of, ingest, lines, reasons, save, texts, tsv
+from tests.corpora import EN_DE, PAIRS, csv_text, files_of, ingest, lines, parquet, reasons, save, texts, tsv, zipped
 from wordqe.pipeline.ingest import check_languages, files, public, read_exclusions, shards, survey
 from wordqe.pipeline.ingest.rows import MAX_CHARACTERS
 from wordqe.schemas.columns import REJECTS, STAGED
@@ -131,8 +131,12 @@ def test_what_is_no_file_is_refused(tmp_path, name, cause):
         {"test.tsv": tsv([(PAIRS[1][0], "x"), ("y", PAIRS[3][1])])},
         {"test.tsv": csv_text([(PAIRS[1][0], "x"), ("y", PAIRS[3][1])], delimiter="\t")},
         files_of("nested jsonl", [(PAIRS[1][0], ""), ("y", PAIRS[3][1])]),
+        {"test.csv": csv_text([("src", "mt", "pe"), (PAIRS[1][0], "x", "y"), ("x", "y", PAIRS[3][1])])},
+        {"test.parquet": parquet([{"n": 1, "src": PAIRS[1][0], "edits": ["x", PAIRS[3][1]]}])},
+        files_of("tmx", [(PAIRS[1][0], "x"), ("y", PAIRS[3][1])]),
+        {"test.zip": zipped({"a.en": "x", "a.de": "y", "test.src": PAIRS[1][0], "test.pe": PAIRS[3][1]})},
     ],
-    ids=["text", "tokenized", "tsv", "quoted tsv", "jsonl"],
+    ids=["text", "tokenized", "tsv", "quoted tsv", "jsonl", "csv", "parquet", "tmx", "zip"],
 )
 def test_test_sentences_are_excluded_on_either_side(tmp_path, test_set):
     excluded = read_exclusions(save(tmp_path, test_set), EN_DE)
@@ -153,6 +157,10 @@ def test_a_test_set_that_would_exclude_too_little_is_refused(tmp_path, content, 
     [
         ("s3://key:se/cr+et@bucket/a.tsv", "s3://bucket/a.tsv"),
         ("https://token@host/a.tsv?sig=a:b@c", "https://host/a.tsv"),
+        ("ftp://me@corp.com:pa/ss@host/a.tsv", "ftp://host/a.tsv"),
+        ("ftp://me@corp.com:pa/s?s@host/a.tsv", "ftp://host/a.tsv"),
+        ("ftp://me:pa/s?s@host/a.tsv", "ftp://host/a.tsv"),
+        ("https://host:8443/a.tsv?by=me@corp&sig=x", "https://host:8443/a.tsv"),
         ("s3://bucket/a@1/b.tsv", "s3://bucket/a@1/b.tsv"),
         ("zip://a.tsv::https://me:p@ss@host/a.zip", "zip://a.tsv::https://host/a.zip"),
         ("data/a@b?.tsv", "data/a@b?.tsv"),
@@ -177,6 +185,11 @@ def test_a_url_is_read_and_its_credentials_go_nowhere(tmp_path):
                 with pytest.raises(WordqeError, match=name) as refusal:
                     surveyed(url(name))
                 assert "SECRET" not in str(refusal.value)
+            (file,) = files.expand(url("a.tsv"))
+            assert file.size() == len(tsv(PAIRS).encode())
+            (tmp_path / "a.tsv").unlink()
+            with pytest.raises(WordqeError, match=r"/a\.tsv: no such file"):
+                file.size()
         finally:
             server.shutdown()
 

@@ -113,6 +113,19 @@ SAME_ROWS = {
         {"a.tmx": tmx(PAIRS).replace("cat", "<bpt>&lt;b></bpt><hi>cat</hi><ept>x<sub>y</sub></ept><ph/>")},
         {},
     ),
+    "tmx breaks": (
+        {
+            "a.tmx": tmx(PAIRS)
+            .replace("The cat ", "The<ph>&lt;br/&gt;</ph>c<ph>&lt;bookmark/></ph>at<ph type='lb'/>")
+            .replace("Die Katze ", "Die<ph>\\tab </ph>Katze <ph>&lt;w:tab/></ph>")
+            .replace("It costs ", "It<ph>\t</ph>costs<ph>&lt;BR></ph> ")
+        },
+        {},
+    ),
+    "zip of several pairs": (
+        {"a.zip": zipped({"a.en": EN, "a.de": DE, "a.fr": "", "a.ast": "", "a.scores": "", "b.en": "", "b.cs": ""})},
+        {},
+    ),
     "tmx notes": ({"a.tmx": tmx(PAIRS).replace("<seg>", "<note>n</note><seg>").replace("xml:lang", "lang")}, {}),
 }
 
@@ -147,6 +160,14 @@ REFUSALS = {
     "in quotes.*--format csv": {"a.tsv": csv_text(PAIRS, delimiter="\t")},
     "in quotes, as": {"a.tsv": csv_text([("One\ntwo", "Eins zwei"), PAIRS[0]], delimiter="\t")},
     "fields are in quotes": {"a.tsv": csv_text(PAIRS[2:], delimiter="\t", quoting=csv.QUOTE_ALL)},
+    "a.tsv: its fields are in quotes": {"a.tsv": csv_text([PAIRS[3], ("One\ttwo", "Eins")], delimiter="\t")},
+    "as a spreadsheet writes": {"a.tsv": tsv([PAIRS[3], ('"Yes, please"', "Ja bitte")])},
+    "in R, qmethod": {"a.tsv": '"en"\t"de"\n"Say \\"hi\\""\t"Sag \\"hallo\\" dazu"\n'},
+    "'train.tsv' would be left unread": {"a.zip": zipped({"dev.en": EN, "dev.de": DE, "train.tsv": tsv(PAIRS)})},
+    "'b_de.txt', 'b_en.txt' would be": {"a.zip": zipped({"a.tsv": tsv(PAIRS), "b_en.txt": EN, "b_de.txt": DE})},
+    "'b.src', 'b.tgt', 'c.en' would": {"a.zip": zipped(dict.fromkeys(["a.en", "a.de", "b.src", "b.tgt", "c.en"], EN))},
+    "'Source' makes its first row look like a header": {"a.csv": csv_text([("Übersetzung", "Source"), *PAIRS])},
+    "'English' makes its first row": {"a.tsv": tsv([("Deutscher Text", "English"), *PAIRS])},
     "line 3: broken CSV quoting": {"a.csv": 'en,de\nOne,Eins\n"Two,Zwei\nThree,Drei\n'},
     "not JSON Lines": {"a.json": '[\n{"en": "One", "de": "Eins"}\n]\n'},
     "holds int64, not text": {"a.parquet": parquet([{"en": 1, "de": 2}])},
@@ -172,6 +193,39 @@ def test_refusals_are_one_line_with_the_file_and_the_cause(tmp_path, cause):
         ingest(save(tmp_path, REFUSALS[cause]))
     assert str(tmp_path) in str(refusal.value)
     assert "\n" not in str(refusal.value)
+
+
+def test_quoting_is_noticed_however_late_unless_a_quote_was_text(tmp_path, monkeypatch):
+    monkeypatch.setattr("wordqe.pipeline.ingest.files.BLOCK_BYTES", 10_000)
+    late = "One, two\tEins, zwei\n" * 6000 + '"Say ""hi"""\tHallo\n'
+    with pytest.raises(WordqeError, match="in quotes"):
+        ingest(save(tmp_path, {"a.tsv": late}))
+    assert texts(ingest(save(tmp_path, {"a.tsv": tsv(PAIRS) + late}))[0])[-1] == ('"Say ""hi"""', "Hallo")
+    spoken = [PAIRS[0], ('"Yes, please"', '"Ja, bitte"')]
+    assert texts(ingest(save(tmp_path, {"a.tsv": tsv(spoken)}))[0]) == spoken
+
+
+@pytest.mark.parametrize(("counter", "language"), [("id", "id"), ("No.", "no")])
+def test_a_column_of_row_numbers_is_no_language(tmp_path, counter, language):
+    table = {"a.csv": csv_text([(counter, "Target", "Source"), *NUMBERED])}
+    records = {"a.jsonl": f'{{"{counter}": 1, "src": "One", "tgt": "Satu"}}'}
+    for pair in (("en", language), (language, "en")):
+        assert_clean(tmp_path, table, pair=pair)
+        assert texts(ingest(save(tmp_path, records), pair=pair)[0]) == [("One", "Satu")]
+    assert_clean(tmp_path, {"a.tsv": tsv([("n", language, "en"), *NUMBERED])}, pair=("en", language))
+    with pytest.raises(WordqeError, match="more than one column"):
+        ingest(save(tmp_path, {"a.tsv": tsv([(counter, "target", "en"), *NUMBERED])}), pair=("en", language))
+
+
+def test_a_greeting_is_no_language_code(tmp_path):
+    assert texts(ingest(save(tmp_path, {"a.tsv": "Hi.\tनमस्ते\n"}), pair=("en", "hi"))[0]) == [("Hi.", "नमस्ते")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "gb18030"])
+def test_one_files_encoding_does_not_garble_the_other(tmp_path, encoding):
+    paths = save(tmp_path, {"m.en": EN.replace("Zurich", "Zürich").encode(encoding), "m.de": DE})
+    with pytest.raises(WordqeError, match=r"m\.de is UTF-8.*every file"):
+        ingest(paths, encoding=encoding)
 
 
 def test_quotes_in_tsv_are_text(tmp_path):

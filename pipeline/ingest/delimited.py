@@ -14,14 +14,15 @@ import pyarrow.compute as pc
 
 from ...schemas.errors import WordqeError
 from .batches import LINE_LIMIT, MAX_LINE_BYTES, RawRow, batch, batched
-from .headers import choose_columns, is_header, matching_columns
+from .headers import choose_columns, is_header, is_name, matching_columns
 from .lines import is_blank, line_arrays, text_lines
 from .sources import Source
 
 _HEAD_ROWS = 100
 _TITLE_ROWS = 10
 _DELIMITERS = ",;\t|"
-_QUOTED_FIELD = re.compile(r'(?<![^\t\n])"((?:[^"\t]|"")*+)"(?![^\t\r\n])')
+# A field in quotes, with "" or R's \" inside, or else one that the end of a batch leaves open.
+_QUOTED_FIELD = re.compile(rb'"(?<![^\t\n]")(?:((?:[^"]++|""|(?<=\\)")*)"(?![^\t\r\n])|(?:[^"]++|"")*+\Z)')
 # Stands in for a carriage return within a line, where the csv module would end the row. No decoded text holds it.
 _RETURN = "\ud800"
 
@@ -51,28 +52,41 @@ def read_tsv(source: Source) -> Iterator[pa.Table]:
     head = [_tab_cells(line) for line in first[:_HEAD_ROWS].to_pylist()]
     if not head:
         return
-    if source.corpus.format is None and _is_quoted([_tab_cells(line) for line in first[:5000].to_pylist()], source):
-        raise WordqeError(
-            f"{source}: its fields are in quotes, as a spreadsheet writes them; "
-            "pass --format csv to undo the quoting, or --format tsv if the quotes are text"
-        )
+    batches: Iterator[pa.Array] = chain([first], arrays)
+    if source.corpus.format is None:
+        batches = _refusing_quoted(batches, head[0], source)
+    first = next(batches)
     layout = _layout(head, source)
-    for lines in chain([first[layout.skip :]], arrays):
+    for lines in chain([first[layout.skip :]], batches):
         yield _split_tabs(lines, layout)
 
 
-def _is_quoted(rows: list[list[str]], source: Source) -> bool:
-    """Whether every quote in a TSV's first rows follows CSV's rules, in a way that plain sentences don't."""
-    text = "".join(map("\t".join, rows))
-    fields, bare = _QUOTED_FIELD.findall(text), _QUOTED_FIELD.sub("", text)
-    if not fields or '"' in bare:
-        return False
-    return (
-        any('""' in field for field in fields)
-        or (any("\n" in field for field in fields) and len(set(map(len, rows))) > 1)
-        or (len(rows) > 1 and not bare.strip())
-        or (rows[0][0].startswith('"') and is_header([cell.strip().strip('"') for cell in rows[0]], source))
-    )
+def _refusing_quoted(batches: Iterator[pa.Array], top: list[str], source: Source) -> Iterator[pa.Array]:
+    """Refuses a TSV whose quotes all follow CSV's rules, in a way that plain sentences don't."""
+    quoted_header = top[0].startswith('"') and is_header([cell.strip().strip('"') for cell in top], source)
+    bare_commas = False
+    for lines in batches:
+        text = lines.buffers()[2].to_pybytes() if len(lines) else b""
+        pieces = _QUOTED_FIELD.split(text) if b'"' in text else [text]
+        bare, fields = b"".join(pieces[::2]), [field for field in pieces[1::2] if field is not None]
+        if b'"' in bare:  # One quote that is text settles it.
+            yield lines
+            break
+        inside, bare_commas = b" ".join(fields), bare_commas or b"," in bare
+        if fields and (
+            quoted_header
+            or b'"' in inside
+            or (re.search(rb"[\t\n]", inside) and len(pc.count_substring(lines, "\t").unique()) > 1)
+            or (len(lines) > 1 and re.fullmatch(rb"[\s\d.eNA+-]*", bare))  # All but numbers are quoted.
+            or (not bare_commas and all(b"," in field for field in fields))
+        ):
+            first = 'write its \\" as "" (in R, qmethod="double") and ' if b'\\"' in inside else ""
+            raise WordqeError(
+                f"{source}: its fields are in quotes, as a spreadsheet writes them; "
+                f"{first}pass --format csv to undo the quoting, or --format tsv if the quotes are text"
+            )
+        yield lines
+    yield from batches
 
 
 def _split_tabs(lines: pa.Array, layout: Layout) -> pa.Table:
@@ -96,14 +110,28 @@ def _tab_cells(line: bytes) -> list[str]:
 
 
 def read_csv(source: Source) -> Iterator[pa.Table]:
+    delimiter, head, records = _open_csv(source)
+    if head:
+        layout = _layout(head, source)
+        yield from batched(layout.pick(cells, delimiter) for cells in chain(head[layout.skip :], records))
+
+
+def csv_fields(source: Source) -> Iterator[RawRow]:
+    """Every field, and every whole row, since a lone column's commas may be unquoted."""
+    delimiter, head, records = _open_csv(source)
+    width = max(multimode(map(len, head)), default=0)
+    for cells in chain(head, records):
+        yield delimiter.join(cells), None if _used(cells) > width > 1 else ""
+        yield from ((cell, "") for cell in cells)
+
+
+def _open_csv(source: Source) -> tuple[str, list[list[str]], Iterator[list[str]]]:
+    """The delimiter, the first records, and the rest."""
     lines = text_lines(source.files[0], source.corpus.encoding)
     first = list(islice(lines, 10 * _HEAD_ROWS))
     delimiter = _delimiter(first, source)
     records = _records(chain(first, lines), delimiter, source)
-    head = list(islice(records, _HEAD_ROWS))
-    if head:
-        layout = _layout(head, source)
-        yield from batched(layout.pick(cells, delimiter) for cells in chain(head[layout.skip :], records))
+    return delimiter, list(islice(records, _HEAD_ROWS)), records
 
 
 def _records(lines: Iterable[str], delimiter: str, source: Source) -> Iterator[list[str]]:
@@ -181,6 +209,12 @@ def _layout(head: list[list[str]], source: Source) -> Layout:
         raise WordqeError(
             f"{source}, line 1: {width} columns, and no header names the source and the reference; "
             "choose two by name or number with --columns SOURCE,REFERENCE"
+        )
+    top = next((cells for cells in rows if _used(cells) > 1), [])
+    if source.corpus.header is None and (name := next((cell for cell in top if is_name(cell, source.pair)), None)):
+        raise WordqeError(
+            f"{source}: {name.strip()!r} makes its first row look like a header; "
+            "name the two columns with --columns SOURCE,REFERENCE, or pass --no-header if the row is a pair"
         )
     return Layout(0, 2, [0, 1])
 

@@ -9,14 +9,20 @@ import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
-from ...schemas.columns import Reason
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus
 from ...schemas.languages import Pair
+from .batches import batched
+from .delimited import csv_fields
 from .files import File, expand, public
 from .lines import line_arrays
-from .rows import FAULTS, clean_text, read_rows
-from .sources import TABLE_EXTENSIONS, find_sources, refuse_unreadable
+from .records import jsonl_fields, parquet_fields
+from .rows import clean_text
+from .sources import TABLE_EXTENSIONS, Source, refuse_unreadable
+from .tmx import tmx_fields
+
+# Each gives a table's texts as rows with an empty reference, or with none where the row can't be cut into its fields.
+_FIELDS = {"csv": csv_fields, "jsonl": jsonl_fields, "parquet": parquet_fields, "tmx": tmx_fields}
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Exclusions:
 
 
 def read_exclusions(files: Sequence[str], pair: Pair) -> Exclusions:
-    """The lines of text files, every field of TSV files, and the pair's two sides in other tables and zips."""
+    """The lines of text files, and every text field of tables, in a zip or not."""
     sentences: set[str] = set()
     for url in files:
         arrays = (texts for file in expand(url) for texts in _sentences(file, pair))
@@ -51,21 +57,25 @@ def _unspaced(texts: pa.Array) -> pa.Array:
 
 def _sentences(file: File, pair: Pair) -> Iterator[pa.Array]:
     refuse_unreadable(file)
-    if file.extension != "zip" and TABLE_EXTENSIONS.get(file.extension, "tsv") == "tsv":
+    kind = TABLE_EXTENSIONS.get(file.extension, "tsv")
+    if file.extension == "zip" and not file.member:
+        for member in file.members():
+            yield from _sentences(member, pair)
+    elif kind == "tsv":
         for lines in line_arrays(file, "utf-8"):
             texts, invalid = clean_text(pa.concat_arrays([lines, pc.split_pattern(lines, "\t").flatten()]))
             if invalid.any():
                 raise _unreadable(file, texts.filter(invalid))
             yield texts
             if file.extension in TABLE_EXTENSIONS:  # A spreadsheet may have quoted its fields.
-                yield pc.replace_substring(pc.replace_substring_regex(texts, '^"(.*)"$', r"\1"), '""', '"')
-        return
-    for source in find_sources(Corpus(files=(file.url,)), pair):
-        for rows in read_rows(source):
-            bad = np.isin(rows["fault"], [FAULTS.index(Reason.INVALID_BYTES), FAULTS.index(Reason.MALFORMED)])
-            if bad.any():
-                raise _unreadable(file, rows["src"].filter(bad))
-            yield from (rows["src"], rows["ref"])
+                unquoted = pc.replace_substring_regex(texts, '^"(.*)"$', r"\1")
+                yield pc.replace_substring_regex(unquoted, r'["\\]"', '"')
+    else:
+        for rows in batched(_FIELDS[kind](Source((file,), kind, Corpus(files=(file.url,)), pair))):
+            texts, invalid = clean_text(rows["src"].combine_chunks())
+            if (bad := invalid | np.asarray(rows["ref"].is_null())).any():
+                raise _unreadable(file, texts.filter(bad))
+            yield texts
 
 
 def _unreadable(file: File, texts: pa.Array) -> WordqeError:

@@ -1,7 +1,6 @@
 """Users' files as streams of bytes: local or remote, compressed or inside a zip."""
 
 import codecs
-import io
 import re
 import zipfile
 from collections.abc import Iterator
@@ -18,8 +17,12 @@ from ...schemas.errors import WordqeError
 
 BLOCK_BYTES = 4 << 20
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
-# A secret key may hold slashes. `::` chains one URL to another.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:]*:(?!:)[^?]*|[^/]*)@|\?.*")
+# A user may hold `@`, and a password `/`, `@` and `?`. `::` chains one URL to another.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/:?]*:(?!:)[^?]*|[^/:?\[]*:(?!:|\d+[/?])[^@]*|[^/]*)@|\?.*")
+# What comes with a corpus in a zip: hidden files, its notes, and OPUS's alignments and scores.
+_ASIDE = re.compile(
+    r"(^|/)(\.[^./]|__MACOSX/|(readme|licen[cs]e)(\.(txt|md|rst|html|pdf))?$)|\.(ids|xml|scores)(\.gz)?$", re.IGNORECASE
+)
 
 # Bytes that an encoding lacks come out as invalid UTF-8, so that their row is rejected like any other such row.
 codecs.register_error("wordqe-invalid", lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -59,6 +62,10 @@ class File:
     def extension(self) -> str:
         return self.name.rpartition(".")[2].lower()
 
+    def size(self) -> int:
+        with _reading(self.url, str(self)):
+            return int(self.storage.size(self.path) or 0)
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with _reading(self.url, str(self)), ExitStack() as stack:
@@ -72,17 +79,28 @@ class File:
     def blocks(self, encoding: str = "utf-8") -> Iterator[bytes]:
         """The contents, as UTF-8 if they are in `encoding`."""
         with self.open() as stream:
-            if is_utf8(encoding):
-                yield from iter(lambda: _full_block(stream), b"")
-            else:
-                text = io.TextIOWrapper(stream, encoding, "wordqe-invalid", newline="")
-                yield from iter(lambda: text.read(BLOCK_BYTES).encode(errors="surrogatepass"), b"")
+            blocks = iter(lambda: _full_block(stream), b"")
+            yield from blocks if is_utf8(encoding) else filter(None, self._recoded(blocks, encoding))
+
+    def _recoded(self, blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+        decoder, judged = codecs.getincrementaldecoder(encoding)("wordqe-invalid"), False
+        for block in blocks:
+            if not judged and not block.isascii():
+                judged, valid = True, block.decode(errors="ignore")
+                # In any other encoding, few bytes beyond ASCII make a UTF-8 character by chance.
+                if len(valid) - len(valid.encode("ascii", "ignore")) > 4 * (len(block) - len(valid.encode())):
+                    raise WordqeError(
+                        f"{self} is UTF-8, which {encoding} would garble; --encoding applies to every file of the "
+                        "corpus, so drop it, and convert any file that needs it to UTF-8"
+                    )
+            yield decoder.decode(block).encode(errors="surrogatepass")
+        yield decoder.decode(b"", True).encode(errors="surrogatepass")
 
     def members(self) -> list["File"]:
-        """A zip's files, less the hidden ones that macOS adds."""
+        """A zip's files, less those that hold no sentences."""
         with self.open() as stream, zipfile.ZipFile(stream) as archive:
             names = sorted(entry.filename for entry in archive.infolist() if not entry.is_dir())
-        return [replace(self, member=name) for name in names if not name.rpartition("/")[2].startswith(".")]
+        return [replace(self, member=name) for name in names if not _ASIDE.search(name)]
 
 
 def _full_block(stream: IO[bytes]) -> bytes:

@@ -11,6 +11,8 @@ from .sources import Source
 _ROLES = ({"src", "source", "original"}, {"ref", "reference", "tgt", "trg", "target", "translation"})
 _FILLERS = {"text", "sentence", "sent", "segment", "string", "column", "col"}
 _LABEL_WORDS = _FILLERS.union(*_ROLES)
+# Columns of row numbers, and also language codes.
+_COUNTERS = {"id", "no", "nr"}
 _SIDES = ("source", "reference")
 
 
@@ -40,11 +42,25 @@ def matching_columns(names: Sequence[str], source: Source) -> list[list[int]]:
     if source.corpus.columns:
         return [_chosen(names, wanted) for wanted in source.corpus.columns]
     labels = [_parse(name, source.pair) for name in names]
-    return [
-        [place for place, (_, language) in enumerate(labels) if language == source.pair[side]]
-        or [place for place, (words, language) in enumerate(labels) if words & _ROLES[side] and language == ""]
-        for side in (0, 1)
-    ]
+    named = [[place for place, (_, language) in enumerate(labels) if language == code] for code in source.pair]
+    roles = [[place for place, (words, code) in enumerate(labels) if words & role and code == ""] for role in _ROLES]
+    matches = []
+    for side, other in ((0, 1), (1, 0)):
+        if roles[side] and all(_folded(names[place]) in _COUNTERS for place in named[side]):
+            # In `id,source,target` the roles go together. In `id,source,en` either column may be meant.
+            by_role = any(labels[place][0] & _ROLES[other] for place in named[other] or roles[other])
+            matches.append(roles[side] if by_role else named[side] + roles[side])
+        else:
+            matches.append(named[side] + (roles[side] if roles[other] and not named[other] else []))
+    return matches
+
+
+def is_name(cell: str, pair: Pair) -> bool:
+    """Whether a cell is a role or one of the pair's languages. `Hi.` and `No` are sentences, whatever they spell."""
+    words, language = _parse(cell, pair)
+    if cell.istitle() and len(_folded(cell)) <= 3 and not words:
+        return False
+    return language in pair or (bool(words) and language == "")
 
 
 def is_header(cells: Sequence[str], source: Source) -> bool:

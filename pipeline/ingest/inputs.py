@@ -161,7 +161,8 @@ class _Health:
             if self._counts[side] > max(self._counts[f"{side} non-ASCII"], rows / 20, min(1, rows - 1)):
                 raise WordqeError(
                     f"{file}, {unit} {self._first_lines[side]}: not {source.corpus.encoding}, like "
-                    f"{self._counts[side]} of its {rows} {unit}s; name its encoding, as in --encoding cp1252"
+                    f"{self._counts[side]} of its {rows} {unit}s; name its encoding, as in --encoding cp1252, "
+                    "which applies to every file of the corpus, or convert it to UTF-8"
                 )
         if self._counts["malformed"] > max(rows / 2, 1):
             raise WordqeError(

@@ -33,6 +33,28 @@ def read_jsonl(source: Source) -> Iterator[pa.Table]:
     yield from batched(_pick(line, keys) for line in chain(head, lines))
 
 
+def jsonl_fields(source: Source) -> Iterator[RawRow]:
+    for line in text_lines(source.files[0], source.corpus.encoding):
+        if line := line.strip(" \t\r\n\ufeff"):
+            record = _fields(line)
+            yield from [(line, None)] if record is None else _texts(record)
+
+
+def parquet_fields(source: Source) -> Iterator[RawRow]:
+    with source.files[0].open() as stream:
+        for rows in pq.ParquetFile(stream).iter_batches(8192):
+            yield from _texts(rows.to_pylist())
+
+
+def _texts(value: object) -> Iterator[RawRow]:
+    """Every text in a record, however it is nested."""
+    if isinstance(value, str | bytes):
+        yield value if isinstance(value, str) else value.decode(errors="surrogateescape"), ""
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
 def _fields(line: str) -> dict[str, Any] | None:
     try:
         record = _JSON.decode(line)

@@ -96,13 +96,35 @@ def _couples(texts: list[File], pair: Pair, in_order: bool = False) -> dict[File
 
 
 def _in_zip(archive: File, corpus: Corpus, pair: Pair) -> list[Source]:
-    """An OPUS zip's line-aligned files, or else a zip's tables. The README, licence and ids are left aside."""
+    """An OPUS zip's line-aligned files, or else a zip's tables. No text of the pair may be left unread."""
     members = archive.members()
-    couples = _couples([file for file in members if file.extension not in TABLE_EXTENSIONS], pair)
-    if couples and corpus.format in (None, "lines"):
-        return [Source(couple, "lines", corpus, pair) for couple in couples.items()]
-    tables = [file for file in members if file.extension in TABLE_EXTENSIONS]
-    if not tables or corpus.format == "lines":
-        held = ", ".join(repr(file.member) for file in members[:8]) or "nothing"
+    texts = [file for file in members if file.extension not in TABLE_EXTENSIONS]
+    if corpus.format in (None, "lines") and (couples := _couples(texts, pair)):
+        sources = [Source(couple, "lines", corpus, pair) for couple in couples.items()]
+    elif corpus.format != "lines" and len(texts) < len(members):
+        sources = [Source((file,), _format(file, corpus), corpus, pair) for file in members if file not in texts]
+    else:
+        held = ", ".join(repr(file.member) for file in members[:8]) or "no corpus"
         raise WordqeError(f"{archive} has no table and no files named *.{pair[0]} and *.{pair[1]}; it holds {held}")
-    return [Source((file,), _format(file, corpus), corpus, pair) for file in tables]
+    known = {file for source in sources for file in source.files} | _of_other_pairs(texts, pair)
+    if unread := [repr(file.member) for file in members if file not in known]:
+        raise WordqeError(
+            f"{archive}: {', '.join(unread[:8])} would be left unread; unpack it, and name the files that you want"
+        )
+    return sources
+
+
+def _of_other_pairs(texts: list[File], pair: Pair) -> set[File]:
+    """Files such as `news.fr`, and a `news.en` that has only such partners."""
+    by_stem: defaultdict[tuple[str, ...], dict[File, str]] = defaultdict(dict)
+    for file in texts:
+        stem, _, tag = file.name.removesuffix(".txt").rpartition(".")
+        if stem and language_of(tag):
+            by_stem[*file.parts[:-1], stem][file] = tag
+    found: set[File] = set()
+    for tags in by_stem.values():
+        ours = [file for file, tag in tags.items() if language_of(tag) in pair]
+        # On their own, endings such as `src` and `tgt` are not the small languages that they spell.
+        others = [file for file, tag in tags.items() if file not in ours and (ours or len(tag) != 3)]
+        found.update(others, ours if others and len(ours) == 1 else ())
+    return found

@@ -1,5 +1,6 @@
 """Translation memories in TMX: a row for each translation unit."""
 
+import re
 from collections.abc import Iterator
 from typing import NoReturn
 from xml.parsers.expat import ErrorString, ExpatError, ParserCreate
@@ -14,10 +15,20 @@ from .sources import Source
 
 # These hold the original document's formatting codes, not its text.
 _CODES = {"bpt", "ept", "it", "ph", "ut"}
+# A code that parts words: by its TMX type, as a tag of HTML or an office format, in RTF, or as the character itself.
+_BREAK = re.compile(
+    r"^(x-)?(lb|pb|cb|br|tab|break|linebreak)\||(<|&lt;)/?(\w+:)?(br|cr|tab|line-break|p|div|li|td)(?![\w:-])"
+    r"|\\(line|par|tab)(?![a-z])|\|(\s|\\[nrt])+$|\"[\t\n]\"",
+    re.IGNORECASE,
+)
 
 
 def read_tmx(source: Source) -> Iterator[pa.Table]:
     return batched(_Memory(source).rows())
+
+
+def tmx_fields(source: Source) -> Iterator[RawRow]:
+    return _Segments(source).rows()
 
 
 class _Memory:
@@ -35,6 +46,8 @@ class _Memory:
         self.places: dict[tuple[str, ...], list[list[int]]] = {}
         self.in_segment = False
         self.codes = 0
+        self.code = ""  # The open code, as `type|content`.
+        self.parted = False  # Whether a break has come since the last text.
         self.unit_start = 0
 
     def rows(self) -> Iterator[RawRow]:
@@ -62,6 +75,8 @@ class _Memory:
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         if self.in_segment:
+            if not self.codes:
+                self.code = attributes.get("type", "") + "|"
             self.codes += name in _CODES
         elif name == "tuv":
             self.variants.append((attributes.get("xml:lang") or attributes.get("lang", ""), []))
@@ -69,18 +84,29 @@ class _Memory:
             self.in_segment = bool(self.variants)
 
     def _text(self, text: str) -> None:
-        if self.in_segment and not self.codes:
-            self.variants[-1][1].append(text)
+        if self.codes:
+            self.code += text
+        elif self.in_segment:
+            pieces = self.variants[-1][1]
+            if self.parted and pieces and not (pieces[-1][-1].isspace() or text[0].isspace()):
+                pieces.append(" ")
+            pieces.append(text)
+            self.parted = False
 
     def _end(self, name: str) -> None:
         if name == "seg":
             self.in_segment = False
         elif self.in_segment:
             self.codes -= name in _CODES
+            if name in _CODES and not self.codes and _BREAK.search(self.code):
+                self.parted = True
         elif name == "tu":
             self._check_size(self.parser.CurrentByteIndex)
-            self.done.append(self._row())
+            self._add_unit()
             self.variants, self.unit_start = [], self.parser.CurrentByteIndex
+
+    def _add_unit(self) -> None:
+        self.done.append(self._row())
 
     def _row(self) -> RawRow:
         tags = tuple(tag for tag, _ in self.variants)
@@ -107,3 +133,10 @@ class _Memory:
 
     def _refuse(self, cause: str) -> NoReturn:
         raise WordqeError(f"{self.source}, line {self.parser.CurrentLineNumber}: {cause}") from None
+
+
+class _Segments(_Memory):
+    """A row for each segment, whatever its language."""
+
+    def _add_unit(self) -> None:
+        self.done += [("".join(pieces), "") for _, pieces in self.variants]
