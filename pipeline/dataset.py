@@ -18,11 +18,13 @@ from .store import SCRATCH, Store, in_threads
 
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = "_work/manifest.json"
+CARD = "README.md"
 COMMITS = "_work/commits"
 STAGED = "_work/staged"
 # `verify` lists here what it found wrong, since rot changes a file without changing its stamp.
 SUSPECTS = "_work/suspects.json"
 KINDS = ("data", "rejects")
+_SEAL = b"\n<!-- wordqe updates this card until you edit it: "
 _CUTTING = ("shard_size", "exclude", "method_version")
 
 
@@ -53,9 +55,16 @@ def read_manifest(store: Store, paths: Iterable[str] = (SPARE_MANIFEST, MANIFEST
 def save_manifest(store: Store, manifest: Manifest) -> None:
     manifest.recount()
     text = manifest.model_dump_json(indent=1).encode()
-    for path, content in ((SPARE_MANIFEST, text), ("README.md", card(manifest).encode()), (MANIFEST, text)):
-        if store.read(path) != content:
+    for path, content in ((SPARE_MANIFEST, text), (CARD, _sealed(card(manifest).encode())), (MANIFEST, text)):
+        old = store.read(path)
+        edited = path == CARD and old and old != _sealed(old.rpartition(_SEAL)[0])
+        if old != content and not edited:
             store.write(path, content)
+
+
+def _sealed(text: bytes) -> bytes:
+    """A card ends in its own hash, which tells ours from an edited one whenever a build may have died."""
+    return b"%s%s%s -->\n" % (text, _SEAL, hashlib.sha256(text).hexdigest()[:16].encode())
 
 
 def commit_shard(store: Store, shard: Shard, commit: Commit, drafts: Iterable[str]) -> None:
