@@ -1,6 +1,6 @@
 """Fits `ok_prob`, and scores it against people's tags on talks and sentences that it was not fitted on.
 
-python -m benchmarks.ok_prob [DATA] [--write] [--cache DIR]
+python -m benchmarks.ok_prob [DATA] [--write] [--cache DIR] [--brief]
 
 --write replaces the shipped parameters with those fitted on all three sets. mBERT is never fitted on.
 """
@@ -22,7 +22,7 @@ from wordqe.workers.device import DTYPES, best_device, best_precision
 from wordqe.workers.fitting import Examples, Lesson, fit
 from wordqe.workers.judge import SHIPPED
 from wordqe.workers.linear import Arithmetic
-from wordqe.workers.scores import score
+from wordqe.workers.scores import default_cut, score
 from wordqe.workers.tagged import read_tagged
 from wordqe.workers.transport import soft_labels
 from wordqe.workers.vectors import WordEncoder
@@ -74,13 +74,16 @@ def encode(path, pair, encoder, cache):
 
 
 def line(name, results):
-    """MCC at the best threshold, AUC, and for chances the Brier score, on each set."""
-    cells = []
+    """MCC at the best threshold, AUC, and for chances the Brier score and the default cut, on each set."""
+    cells, cuts = [], []
     for gold, soft in results:
-        found = score(gold, soft > 0.5, soft)
+        found = score(gold, soft.astype(float) > (cut := default_cut([soft])), soft)
         brier = f" / {found.brier:.4f}" if name.startswith("ok_prob") else ""
         cells.append(f"{found.best_mcc:.3f} / {found.auc:.3f}{brier}")
+        cuts.append(f"MCC {found.mcc:.3f} at {cut:g}; {found.bad_rate:.1%} BAD, gold {found.gold_bad_rate:.1%}")
     print("|", " | ".join([name, *cells]), "|", flush=True)
+    if name.startswith("ok_prob"):
+        print("|", " | ".join(["at its default cut", *cuts]), "|", flush=True)
 
 
 def main():
@@ -89,6 +92,7 @@ def main():
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--cache", type=Path, help="a folder of your own that keeps the encoded sets")
     parser.add_argument("--check", nargs="*", default=["XLM-R", "mBERT"], choices=ENCODERS, help="encoders to score")
+    parser.add_argument("--brief", action="store_true", help="leave out the fits on two sets")
     options = parser.parse_args()
     paths = {name: options.data / "human-labelled" / f"{name}.jsonl" for name in SETS}
     fold = {name: folds(paths[name], talks) for name, (_, talks) in SETS.items()}
@@ -102,10 +106,10 @@ def main():
     if options.write:
         save_file(dict(fit([Lesson(sets[name], fold[name] >= 0) for name in SETS], FITTED)), SHIPPED)
     if options.check:
-        report(sets, fold, transport, options.check)
+        report(sets, fold, transport, options.check, options.brief)
 
 
-def report(sets, fold, transport, encoders):
+def report(sets, fold, transport, encoders, brief):
     first = {name: np.flatnonzero(examples.reference == 0) for name, examples in sets.items()}
     gold = {name: np.array(sets[name].gold.take(first[name]).flatten()) for name in sets}
     rows = {name: sets[name].row[first[name]] for name in sets}
@@ -138,6 +142,8 @@ def report(sets, fold, transport, encoders):
         print(f"| AUC over OT in each fold, {encoder} |{' |'.join(gains)} |")
         wrong = np.concatenate(wrong)
         print(f"| Another sentence's MT, {encoder} | mean {wrong.mean():.3f}; {(wrong > 0.5).mean():.2%} above 0.5 |")
+    if brief:
+        return
     others = {out: fit([Lesson(sets[name], fold[name] >= 0) for name in sets if name != out], FITTED) for out in sets}
     results = [sets[name].predict(others[name], (encoders[0], 8), fold[name] >= 0, False) for name in sets]
     line(f"ok_prob, {encoders[0]}, fitted on the other two sets", results)

@@ -1,5 +1,6 @@
 """From people's tags to the settings of a build. It runs in this process, on its GPU if it has one."""
 
+import hashlib
 import os
 import zlib
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from ..schemas.calibration import FILE_NAME, Calibration, read_calibrations, write_calibrations
 from ..schemas.errors import WordqeError
@@ -22,7 +23,7 @@ from ..workers.device import DTYPES, best_device, best_precision
 from ..workers.fitting import Examples, Lesson, fit
 from ..workers.heatmap import heat_map
 from ..workers.linear import Arithmetic
-from ..workers.scores import Scores, score
+from ..workers.scores import Scores, default_cut, score
 from ..workers.tagged import Sentence, read_tagged
 from ..workers.vectors import WordEncoder
 
@@ -63,8 +64,7 @@ def calibrate(
         raise WordqeError("--layers count from 0")
     sentences = read_tagged(tagged)
     check_complete(sentences)
-    if file.exists():
-        read_calibrations(file)
+    earlier = read_calibrations(file).get(pair) if file.exists() else None
     settings = Settings(
         src_lang=source,
         tgt_lang=target,
@@ -89,17 +89,27 @@ def calibrate(
     found = {layer: best_of(grid) for layer, grid in grids.items()}
     layer = max(found, key=lambda layer: found[layer].mcc)
 
-    held_out = {}
+    held_out: dict[str, Scores] = {}
+    folder = None
     if examples:
         say("Fitting ok_prob…")
-        held_out = _refit(examples, sentences, (settings.encoder.name, layer), Path(out, pair))
+        held_out, parameters = _refit(examples, sentences, (settings.encoder.name, layer))
+        # Named by its content, since an unfinished build may still need an earlier fit.
+        folder = f"{pair}-{hashlib.sha256(parameters).hexdigest()[:12]}"
+        Path(out, folder).mkdir(exist_ok=True)
+        Path(out, folder, judge.FILE_NAME).write_bytes(parameters)
+    elif earlier and earlier.judge:
+        if (earlier.encoder, earlier.layer, earlier.order) == (settings.encoder.name, layer, settings.order):
+            folder = earlier.judge
+        else:
+            say(f"{earlier.judge} was fitted for another encoder, layer or order, so the shipped ok_prob now applies")
     chosen = Calibration(
         encoder=settings.encoder.name,
         layer=layer,
         order=settings.order,
         mass=found[layer].mass,
         threshold=found[layer].threshold,
-        judge=pair if examples else None,
+        judge=folder,
         mcc=round(found[layer].mcc, 4),
         sentences=len(rows),
     )
@@ -141,14 +151,12 @@ def _encode(rows: pa.Table, examples: Examples | None, settings: Settings, layer
     return cosines
 
 
-def _refit(examples: Examples, sentences: list[Sentence], view: tuple[str, int], folder: Path) -> dict[str, Scores]:
+def _refit(examples: Examples, sentences: list[Sentence], view: tuple[str, int]) -> tuple[dict[str, Scores], bytes]:
     """Goes on from the shipped parameters: first without a fifth of the sources, to be scored on them, then on all."""
     shipped = judge.load_parameters(None, torch.device("cpu"))
     held = np.array([zlib.crc32(" ".join(one.words["src"]).encode()) % 5 == 0 for one in sentences])
     scores = {}
     for name, parameters in {"shipped": shipped, "refitted": fit([Lesson(examples, ~held)], [view], shipped)}.items():
         gold, chances = examples.predict(parameters, view, held)
-        scores[name] = score(gold, chances > 0.5, chances)
-    folder.mkdir(exist_ok=True)
-    save_file(dict(fit([Lesson(examples, np.ones_like(held))], [view], shipped)), folder / judge.FILE_NAME)
-    return scores
+        scores[name] = score(gold, chances > default_cut([chances]), chances)
+    return scores, save(dict(fit([Lesson(examples, np.ones_like(held))], [view], shipped)))

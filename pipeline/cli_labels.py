@@ -12,7 +12,9 @@ from .flags import flag, print_summary, settle, tell
 app = typer.Typer()
 
 _TAGGED = "An MLQE-PE folder, a .tags file or JSON Lines"
-Cut = Annotated[float | None, flag("Cut soft labels here. Default: ot_ok as built, ok_prob at 0.5.", "X")]
+Cut = Annotated[
+    float | None, flag("Cut soft labels here. Default: ot_ok as built, ok_prob at its best expected MCC.", "X")
+]
 
 
 @app.command()
@@ -26,7 +28,9 @@ def label(
     ],
     out: Annotated[str, flag("The new dataset's folder: a path, s3:// or gs://.", "DIR")],
     pair: Annotated[str | None, flag("The languages, as in en-de. Default: all of a dataset's.", "SRC-TGT")] = None,
-    pretokenized: Annotated[bool | None, flag("Split words at spaces only.", None, "--pretokenized")] = None,
+    pretokenized: Annotated[
+        bool | None, flag("Split words at spaces only. Default: no, or as the dataset did.")
+    ] = None,
     encoder: flags.Encoder = None,
     layer: flags.Layer = None,
     mass: flags.Mass = None,
@@ -116,7 +120,9 @@ def evaluate(
     from .evaluate import evaluate
     from .labelled import LABELS
 
-    found = evaluate(gold, systems, labels=label or LABELS, gold_label=gold_label, threshold=threshold, pair=pair)
+    found = evaluate(
+        gold, systems, labels=label or LABELS, gold_label=gold_label, threshold=threshold, pair=pair, say=tell
+    )
     if found.left_out:
         tell(f"{found.left_out:,} sentences are left out for every system, since a dataset lacks them")
     if as_json:
@@ -144,7 +150,9 @@ def export(
     """Write a dataset as WMT's line-aligned files."""
     from .export import export
 
-    counts = export(folder, out, label=label, threshold=threshold, min_similarity=min_similarity, gaps=gaps, pair=pair)
+    counts = export(
+        folder, out, label=label, threshold=threshold, min_similarity=min_similarity, gaps=gaps, pair=pair, say=tell
+    )
     _print_table(["pair", "rows"], counts.items())
 
 

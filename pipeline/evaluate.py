@@ -1,7 +1,7 @@
 """Systems' tags against gold tags."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ..schemas.errors import WordqeError
 from ..workers.scores import Difference, Scores, Tags, compare, score
 from ..workers.tagged import SIDES, Sentence, read_tagged
-from .labelled import LABELS, Labelled, is_dataset, tags_of
+from .labelled import LABELS, Labelled, check_threshold, is_dataset, tags_of
 
 Location = str | os.PathLike[str]
 _Keyed = dict[str, Sentence]
@@ -41,13 +41,16 @@ def evaluate(
     gold_label: str = "ter_ok",
     threshold: float | None = None,
     pair: str | None = None,
+    say: Callable[[str], None] = lambda note: None,
 ) -> Evaluation:
     """Scores each system, and compares each later one with the first.
 
-    A dataset gives a system for each of its `labels`. `threshold` cuts its soft labels in place of their own.
+    A dataset gives a system for each of its `labels`. `threshold` cuts every system's soft labels.
     """
-    [truth] = _read(gold, [gold_label], None, pair).values()
-    found = {name: rows for system in systems for name, rows in _read(system, labels, threshold, pair).items()}
+    check_threshold(threshold)
+    [truth] = _read(gold, [gold_label], None, pair, say).values()
+    read = (_read(system, labels, threshold, pair, say, len(truth)) for system in systems)
+    found = {name: rows for each in read for name, rows in each.items()}
     datasets = tuple(f"{system} " for system in systems if is_dataset(system))
     for name, rows in found.items():
         # Only a dataset accounts for the rows that it lacks.
@@ -69,6 +72,9 @@ def evaluate(
             soft = None
             if side == "mt" and all(rows[key].scores is not None for key in keys):
                 soft = np.concatenate([rows[key].scores or [] for key in keys])
+                tags = tags if threshold is None else soft > threshold
+            elif side == "mt" and threshold is not None:
+                say(f"{name} keeps its own tags, since --threshold needs soft labels for every sentence")
             lengths = np.array([len(truth[key].tags[side]) for key in keys])
             difference = compare(wanted, tags, first[1], lengths) if first else None
             results.append(Result(name, side, score(wanted, tags, soft), first[0] if first else None, difference))
@@ -78,17 +84,24 @@ def evaluate(
     return Evaluation(len(keys), len(truth) - len(keys), results)
 
 
-def _read(path: Location, labels: Sequence[str], threshold: float | None, pair: str | None) -> dict[str, _Keyed]:
+def _read(
+    path: Location,
+    labels: Sequence[str],
+    threshold: float | None,
+    pair: str | None,
+    say: Callable[[str], None],
+    expected: int = 0,
+) -> dict[str, _Keyed]:
     if not is_dataset(path):
-        return {str(path): {str(number): one for number, one in enumerate(read_tagged(path), 1)}}
+        return {str(path): {str(number): one for number, one in enumerate(read_tagged(path, expected), 1)}}
     dataset = Labelled(path)
-    rows = dataset.whole(dataset.one_pair(pair))
+    rows = dataset.whole(pair := dataset.one_pair(pair))
     keys = rows["line"] if len(pc.unique(rows["input"])) == 1 else rows["id"]
     columns = [keys, *(rows[name] for name in ("input", "line", "src_words", "mt_words", "ter_gap_ok"))]
     shared = [*zip(*(column.to_pylist() for column in columns), strict=True)]
     found: dict[str, _Keyed] = {}
     for label in labels:
-        tags, soft = tags_of(rows, label, threshold)
+        tags, soft = tags_of(rows, label, dataset.cut(pair, label, threshold, say))
         found[f"{path} {label}"] = {
             str(key): Sentence(
                 f"{path}, line {line} of {name}",

@@ -1,6 +1,7 @@
 """A dataset as the line-aligned files of the WMT shared tasks and MLQE-PE."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from ..schemas.errors import WordqeError
 from ..workers.edits import edit_rate
-from .labelled import Labelled, tags_of
+from .labelled import Labelled, check_threshold, tags_of
 
 _ENDINGS = ("src", "mt", "pe", "tags", "hter")
 
@@ -25,10 +26,16 @@ def export(
     min_similarity: float | None = None,
     gaps: bool = True,
     pair: str | None = None,
+    say: Callable[[str], None] = lambda note: None,
 ) -> dict[str, int]:
     """Writes `out`/PAIR.src, .mt, .pe, .tags and .hter for each pair, and returns the pairs' row counts."""
     if "://" in os.fspath(out):
         raise WordqeError("export writes to a local folder; give --out a path")
+    check_threshold(threshold)
+    if label == "ter_ok" and threshold is not None:
+        raise WordqeError("ter_ok has no soft labels to cut; leave out --threshold, or choose another --label")
+    if min_similarity is not None and not -1 <= min_similarity <= 1:
+        raise WordqeError(f"--min-similarity is {min_similarity:g}; give a cosine from -1 to 1, such as 0.75")
     dataset, counts = Labelled(folder), {}
     pairs = [dataset.one_pair(pair)] if pair else [*dataset.manifest.pairs]
     names = [f"{name}.{ending}" for name in pairs for ending in _ENDINGS]
@@ -38,15 +45,18 @@ def export(
     # A trainer must never find files of different lengths.
     with TemporaryDirectory(dir=out, prefix=".") as drafts:
         for name in pairs:
-            counts[name] = 0
+            counts[name], cut = 0, dataset.cut(name, label, threshold, say)
             with ExitStack() as stack:
                 files = [stack.enter_context(Path(drafts, f"{name}.{ending}").open("wb")) for ending in _ENDINGS]
                 for rows in dataset.tables(name):
                     if min_similarity is not None:
                         rows = _similar(rows, min_similarity, dataset.store.url)
                     counts[name] += len(rows)
-                    for file, lines in zip(files, _lines(rows, label, threshold, gaps), strict=True):
+                    for file, lines in zip(files, _lines(rows, label, cut, gaps), strict=True):
                         file.write("".join(f"{line}\n" for line in lines).encode())
+            if not counts[name]:
+                cure = "see its rejects" if min_similarity is None else "lower --min-similarity"
+                raise WordqeError(f"{dataset.store.url}: no row of {name} to export; {cure}, or choose another --pair")
         for name in names:
             Path(drafts, name).rename(Path(out, name))
     return counts
@@ -58,9 +68,9 @@ def _similar(rows: pa.Table, least: float, folder: str) -> pa.Table:
     return rows.filter(pc.greater_equal(rows["similarity"].cast(pa.float64()), least))
 
 
-def _lines(rows: pa.Table, label: str, threshold: float | None, gaps: bool) -> list[list[str]]:
+def _lines(rows: pa.Table, label: str, cut: float | None, gaps: bool) -> list[list[str]]:
     src, mt, ref = (pc.binary_join(rows[f"{side}_words"], " ").to_pylist() for side in ("src", "mt", "ref"))
-    tags = tags_of(rows, label, threshold)[0]
+    tags = tags_of(rows, label, cut)[0]
     lengths, ok = np.array(tags.value_lengths(), np.int64), np.array(tags.flatten(), bool)
     row = np.repeat(np.arange(len(rows)), lengths)
     if label == "ter_ok":

@@ -24,13 +24,19 @@ def label(
     """Labels tables, line-aligned files or a dataset, which needs no `pair`. Nothing is deduplicated or filtered.
 
     `choices` are a recipe's keys, such as `encoder`, `settings`, `pretokenized` and `columns`.
+    Of a dataset's own settings only `pretokenized` is inherited, so that its words stay the same.
     """
     files = [os.fspath(one) for one in inputs]
-    if pair:
-        pairs = [pair]
-    elif len(files) == 1 and is_dataset(files[0]):
-        pairs = [*Labelled(files[0]).manifest.pairs]
+    pairs: dict[str, dict[str, Any]]
+    if len(files) == 1 and is_dataset(files[0]):
+        dataset = Labelled(files[0])
+        pairs = {
+            name: {"inputs": files, "pretokenized": dataset.manifest.pairs[name].fingerprint.pretokenized}
+            for name in ([dataset.one_pair(pair)] if pair else dataset.manifest.pairs)
+        }
+    elif pair:
+        pairs = {pair: {"inputs": files}}
     else:
         raise WordqeError("give --pair, as in --pair en-de")
-    recipe = {"translator": False, "similarity": False, "pairs": {name: {"inputs": files} for name in pairs}}
+    recipe = {"translator": False, "similarity": False, "pairs": pairs}
     return build(Recipe.model_validate(recipe).override(**choices), out, resources, check=check, quiet=quiet)

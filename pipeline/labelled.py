@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ..schemas.columns import DATA
 from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
+from ..workers.scores import default_cut
 from . import dataset, parts
 from .ingest.files import is_folder
 from .store import Store
@@ -51,15 +52,25 @@ class Labelled:
     def whole(self, pair: str) -> pa.Table:
         return pa.concat_tables(self.tables(pair)).cast(DATA)
 
+    def cut(self, pair: str, label: str, threshold: float | None, say: Callable[[str], None]) -> float | None:
+        """Where to cut a label, or None to take its tags as built. `ok_prob` has none, so it takes a pass over them."""
+        if label == "ok_prob" and threshold is None:
+            threshold = default_cut(pc.list_flatten(rows[label]).to_numpy() for rows in self.tables(pair))
+            say(f"{self.store.url}, {pair}: ok_prob is cut at {threshold:g}, where its expected MCC is highest")
+        return threshold
 
-def tags_of(rows: pa.Table, label: str, threshold: float | None = None) -> tuple[pa.ListArray, pa.Array]:
-    """The MT words' tags, and the soft labels behind them, which are null for TER. `ok_prob` is cut at 0.5."""
-    if label not in LABELS:
-        raise WordqeError(f"{label!r} is not a label; choose among {', '.join(LABELS)}")
+
+def check_threshold(threshold: float | None) -> None:
     if threshold is not None and not 0 <= threshold <= 1:
         raise WordqeError(f"--threshold is {threshold}; give a number from 0 to 1")
+
+
+def tags_of(rows: pa.Table, label: str, cut: float | None) -> tuple[pa.ListArray, pa.Array]:
+    """The MT words' tags, and the soft labels behind them, which are null for TER. See `Labelled.cut`."""
+    if label not in LABELS:
+        raise WordqeError(f"{label!r} is not a label; choose among {', '.join(LABELS)}")
     soft = rows[_SOFT[label]].combine_chunks() if label in _SOFT else pa.nulls(len(rows))
-    if label == "ter_ok" or (label == "ot_ok" and threshold is None):
+    if label == "ter_ok" or cut is None:
         return rows[label].combine_chunks(), soft
-    above = pc.greater(soft.values.cast(pa.float64()), 0.5 if threshold is None else threshold)
+    above = pc.greater(soft.values.cast(pa.float64()), cut)
     return pa.ListArray.from_arrays(soft.offsets, above), soft

@@ -18,7 +18,7 @@ from ..schemas.columns import FURTHER_REFS, Reason
 from ..schemas.errors import WordqeError
 from ..schemas.inputs import Corpus
 from ..schemas.languages import Pair
-from ..workers.tagged import FURTHER_REFERENCE
+from ..workers.tagged import FURTHER_REFERENCE, REFERENCE_ENDINGS
 from .ingest.files import File, expand, is_folder, public
 from .ingest.headers import NoColumn
 from .ingest.inputs import Input, survey
@@ -64,9 +64,9 @@ def _line_sets(files: list[File], corpus: Corpus) -> list[list[File]]:
         stems[*file.parts[:-1], file.name.rpartition(".")[0]][file.extension] = file
     sets = []
     for named in stems.values():
-        if "src" in named and "mt" in named and ("pe" in named or "ref" in named):
+        if "src" in named and "mt" in named and (refs := [end for end in REFERENCE_ENDINGS if end in named]):
             further = sorted(filter(FURTHER_REFERENCE.fullmatch, named))
-            sets.append([named[end] for end in ("src", "mt", "ref" if "ref" in named else "pe", *further)])
+            sets.append([named[end] for end in ("src", "mt", refs[0], *further)])
     texts = corpus.format == "lines" or not any(file.extension in (*TABLE_EXTENSIONS, "zip") for file in files)
     if sets:
         used = {file for one in sets for file in one}

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from xml.etree import ElementTree
 
 import numpy as np
@@ -158,6 +159,24 @@ def test_settings_hold_only_for_what_was_calibrated(calibrated):
             recipe.resolved()[pair].settled(pair)
 
 
+def test_calibrating_again_loses_no_fit(calibrated, tagged, tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("wordqe.workers.fitting._STEPS", 2)
+    monkeypatch.setattr(calibration.Cosines.grid, "__defaults__", (calibration.MASSES[:1], None))
+    shutil.copytree(calibrated.settings.parent, tmp_path, dirs_exist_ok=True)
+    first, notes = calibrated.chosen, []
+    parameters = (tmp_path / first.judge / "ok_prob.safetensors").read_bytes()
+
+    def judge(layer, **options):
+        choices = Choices(encoder=str(tiny_encoder), precision="fp32", layer=layer)
+        return calibrate(tagged[0], "en-de", tmp_path, choices, say=notes.append, **options).chosen.judge
+
+    assert judge(first.layer) == first.judge
+    assert judge(first.layer, fit_ok_prob=True) not in (None, first.judge)
+    assert (tmp_path / first.judge / "ok_prob.safetensors").read_bytes() == parameters
+    assert judge(first.layer + 1) is None
+    assert "the shipped ok_prob now applies" in notes[-1]
+
+
 def test_ok_prob_is_not_fitted_on_post_edits(tiny_encoder, tmp_path):
     path = tmp_path / "edited.jsonl"
     path.write_text(json.dumps(ROWS[0] | {"tags": "OK BAD OK"}))
@@ -172,7 +191,7 @@ def datasets(calibrated, tagged, tiny_encoder, tmp_path_factory):
     arguments = ["label", tagged[0], "--pair", "en-de", "--out", first, "--settings", calibrated.settings.parent]
     arguments += ["--pretokenized", "--shard-size", 50, "--precision", "fp32"]
     done = CliRunner().invoke(cli.app, [*map(str, arguments)], catch_exceptions=False)
-    label([first], second, encoder=str(tiny_encoder), layer=2, pretokenized=True, quiet=True)
+    label([first], second, encoder=str(tiny_encoder), layer=2, quiet=True)
     again = CliRunner().invoke(cli.app, [*map(str, arguments)], catch_exceptions=False)
     assert "Nothing is left to build" in again.stderr
     return first, second, done.stdout
@@ -198,7 +217,32 @@ def test_a_dataset_is_relabelled_under_its_own_ids(datasets):
     kept = ["id", "input", "line", "src", "mt", "ref", "similarity", "ter_ok"]
     assert before.select(kept) == after.select(kept)
     assert before["ot_soft"] != after["ot_soft"]
-    assert not verify(datasets[1]).problems
+    verdict = verify(datasets[1])
+    assert (verdict.problems, verdict.manifest.pairs["en-de"].fingerprint.pretokenized) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [([], True), (["--pair", "EN-deu"], True), (["--no-pretokenized"], False)]
+)
+def test_a_dataset_keeps_its_words_unless_told_otherwise(datasets, monkeypatch, flags, expected):
+    monkeypatch.setattr("wordqe.pipeline.label.build", lambda recipe, *_, **__: recipe)
+    recipes = []
+    monkeypatch.setattr("wordqe.pipeline.cli_labels.print_summary", lambda recipe, *_: recipes.append(recipe))
+    CliRunner().invoke(cli.app, ["label", str(datasets[0]), "--out", "unused", *flags], catch_exceptions=False)
+    assert recipes[0].resolved()["en-de"].pretokenized is expected
+
+
+def test_ok_prob_marks_words_where_errors_are_rare(datasets, tmp_path, monkeypatch):
+    rows, notes = rig.contents(datasets[0])[0], []
+    chances = [[0.7 if at == 1 else 0.95 for at in range(len(words))] for words in rows["mt_words"].to_pylist()]
+    rows = rows.set_column(rows.column_names.index("ok_prob"), "ok_prob", pa.array(chances, rows["ok_prob"].type))
+    monkeypatch.setattr("wordqe.pipeline.labelled.Labelled.tables", lambda *_: [rows[:1], rows[1:]])
+    monkeypatch.setattr("wordqe.pipeline.labelled.Labelled.whole", lambda *_: rows)
+    export(datasets[0], tmp_path, label="ok_prob", gaps=False, say=notes.append)
+    expected = [" ".join("BAD" if one == 0.7 else "OK" for one in row) for row in chances]
+    assert (tmp_path / "en-de.tags").read_text().splitlines() == expected
+    assert evaluate(tmp_path, [datasets[0]], labels=["ok_prob"], say=notes.append).results[0].scores.mcc == 1
+    assert ["ok_prob is cut at 0.7," in note for note in notes] == [True, True]
 
 
 @pytest.mark.parametrize(("name", "gaps"), [("ter_ok", True), ("ot_ok", False), ("ok_prob", True)])
@@ -222,5 +266,13 @@ def test_export_keeps_pairs_from_a_minimum_similarity(datasets, tmp_path, monkey
     rows = rig.contents(datasets[0])[0][:3]
     rows = rows.set_column(rows.column_names.index("similarity"), "similarity", pa.array([0.4, 0.5, 0.9], pa.float32()))
     monkeypatch.setattr("wordqe.pipeline.labelled.Labelled.tables", lambda *_: [rows[:1], rows[1:]])
+    for options, message in [
+        ({"min_similarity": 75}, "from -1 to 1"),
+        ({"min_similarity": float("nan")}, "from -1 to 1"),
+        ({"min_similarity": 0.95}, "no row of en-de to export"),
+        ({"label": "ter_ok", "threshold": 0.5}, "no soft labels"),
+    ]:
+        with pytest.raises(WordqeError, match=message):
+            export(datasets[0], tmp_path, **options)
     assert export(datasets[0], tmp_path, min_similarity=0.5) == {"en-de": 2}
     assert (tmp_path / "en-de.mt").read_text(encoding="utf-8").splitlines() == rows["mt"][1:].to_pylist()

@@ -5,8 +5,11 @@ import tarfile
 
 import pytest
 
+from wordqe.pipeline import ingest
 from wordqe.pipeline.evaluate import evaluate
+from wordqe.pipeline.translated import survey_translated
 from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.inputs import Corpus
 from wordqe.workers.tagged import read_tagged
 
 TEXTS = {"src": ["the dog sleeps", "yes"], "mt": ["der Katze schläft", "ja"], "pe": ["der Hund schläft", "ja doch"]}
@@ -64,6 +67,44 @@ def test_a_line_for_each_word(tmp_path):
 def test_faults_name_their_line(tmp_path, changes, message):
     with pytest.raises(WordqeError, match=message):
         read_tagged(folder(tmp_path, **changes))
+
+
+def to_label(path):
+    [shard] = ingest.shards(survey_translated([Corpus(files=[str(path)])], ("en", "de")), 10)
+    return shard
+
+
+@pytest.mark.parametrize("name", ["", "dev.tags", "dev.pe"])
+def test_calibrate_and_label_take_the_same_reference(tmp_path, name):
+    references = ["ein Hund ruht", "jawohl"]
+    assert [" ".join(one.words["ref"]) for one in read_tagged(folder(tmp_path, ref=references) / name)] == references
+    assert to_label(tmp_path).rows["ref"].to_pylist() == references
+
+
+def test_the_current_folder_can_be_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(folder(tmp_path))
+    assert [one.scores.mcc for one in evaluate(".", ["dev.tags"]).results] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("spare", [[], ["", ""]])
+@pytest.mark.parametrize("tags", [["OK BAD OK", ""], ["OK OK OK BAD OK OK OK", "BAD"]])
+def test_an_empty_last_translation_is_a_sentence(tmp_path, tags, spare):
+    gold = folder(tmp_path, mt=[TEXTS["mt"][0], "", *spare], tags=tags + spare)
+    assert [one.tags["mt"] for one in read_tagged(gold)] == [[True, False, True], []]
+    assert to_label(gold).rejects["reason"].to_pylist() == ["mt_empty"]
+    (tmp_path / "bare.txt").write_text("OK BAD OK\n\n\n")
+    found = evaluate(gold, [tmp_path / "bare.txt"])
+    assert (found.sentences, found.results[0].scores.mcc) == (2, 1)
+
+
+def test_a_threshold_cuts_the_ok_prob_of_json_lines(tmp_path):
+    gold, system, notes = folder(tmp_path), tmp_path / "system.jsonl", []
+    system.write_text('{"tags": "OK OK OK", "ok_prob": [0.9, 0.7, 0.8]}\n{"tags": "OK", "ok_prob": [0.9]}\n')
+    assert [evaluate(gold, [system], threshold=cut).results[0].scores.mcc for cut in (None, 0.7)] == [0, 1]
+    with pytest.raises(WordqeError, match="from 0 to 1"):
+        evaluate(gold, [system], threshold=70)
+    evaluate(gold, [system, gold], threshold=0.7, say=notes.append)
+    assert [note.partition(",")[0] for note in notes] == [f"{gold} keeps its own tags"]
 
 
 def test_carriage_returns_alone_are_refused(tmp_path):

@@ -1,5 +1,6 @@
 """How well a system's tags and scores agree with gold tags. True is OK, and a higher score is a better word."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ Tags = npt.NDArray[np.bool_]
 Numbers = npt.NDArray[Any]
 
 _RESAMPLES = 1000
+_CUTS = np.arange(101) / 100
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,21 @@ def score(gold: Tags, tags: Tags, soft: Numbers | None = None) -> Scores:
 def mcc_by_threshold(gold: Tags, soft: Numbers, thresholds: Numbers) -> Numbers:
     """MCC when a word is OK above each threshold."""
     return _mcc(_confusions(gold, soft.astype(np.float64), thresholds))
+
+
+def default_cut(batches: Iterable[Numbers]) -> float:
+    """The threshold with the best MCC if each word is OK with just its chance. It needs no gold tags.
+
+    Where errors are rare, hardly any calibrated chance is below 0.5.
+    """
+    bad, ok = np.zeros((2, len(_CUTS)))
+    for chances in batches:
+        bins = _CUTS.searchsorted(chances)
+        bad += np.bincount(bins, 1 - chances, len(_CUTS))
+        ok += np.bincount(bins, chances, len(_CUTS))
+    bad, ok = bad.cumsum(), ok.cumsum()
+    expected = _mcc(np.stack([bad, bad[-1] - bad, ok, ok[-1] - ok]))
+    return float(min(_CUTS[np.isclose(expected, expected.max())], key=lambda cut: abs(cut - 0.5)))
 
 
 def compare(gold: Tags, tags: Tags, baseline: Tags, lengths: Numbers) -> Difference:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ from ..schemas.errors import WordqeError
 
 SIDES = ("mt", "gap", "source")
 FURTHER_REFERENCE = re.compile(r"ref\d+")
+REFERENCE_ENDINGS = ("ref", "pe")  # the first that exists is the reference
 _TAGS = {"OK": True, "BAD": False}
-_TEXTS = {"src": ("tok.src", "src"), "mt": ("tok.mt", "mt"), "ref": ("tok.pe", "pe", "ref")}
+_TEXTS = {"src": ("src",), "mt": ("mt",), "ref": REFERENCE_ENDINGS}
 _WORD_ROW = ["language pair", "method", "side", "segment", "index", "word", "tag"]
 
 
@@ -42,13 +42,16 @@ class Sentence:
                 )
 
 
-def read_tagged(path: str | os.PathLike[str]) -> list[Sentence]:
-    """A JSON Lines file, a file of tags with any texts of the same name beside it, or an MLQE-PE folder."""
+def read_tagged(path: str | os.PathLike[str], expected: int = 0) -> list[Sentence]:
+    """A JSON Lines file, a file of tags with any texts of the same name beside it, or an MLQE-PE folder.
+
+    Blank lines at the end are empty sentences as far as the texts, or the `expected` count, reach.
+    """
     path = Path(path)
     if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
         sentences = [_record(line, f"{path}, line {number}") for number, line in _lines(path) if line]
     else:
-        sentences = _mlqe(path)
+        sentences = _mlqe(path, expected)
     if not sentences:
         raise WordqeError(f"{path}: no tagged sentences; give JSON Lines, a .tags file or an MLQE-PE folder")
     for sentence in sentences:
@@ -58,43 +61,54 @@ def read_tagged(path: str | os.PathLike[str]) -> list[Sentence]:
 
 def text_files(path: Path) -> dict[str, Path]:
     """The MLQE-PE texts in a folder, or those named like a file. Test21 has them split in `.tok.` files."""
-    stem = path.with_suffix("")
     if path.is_dir():
-        stems = {file.name.removesuffix(".mt").removesuffix(".tok") for file in path.glob("[!.]*.mt")}
+        stems = {file.stem.removesuffix(".tok") for file in path.glob("[!.]*.mt") if file.is_file()}
         if len(stems) != 1:
             raise WordqeError(f"{path}: holds {len(stems)} sets of .src and .mt files; name one file of the set")
         stem = path / stems.pop()
-    found = {name: [Path(f"{stem}.{end}") for end in ends] for name, ends in _TEXTS.items()}
+    else:
+        stem = path.with_suffix("")
+    found = {
+        name: [Path(f"{stem}{tok}.{end}") for end in ends for tok in (".tok", "")] for name, ends in _TEXTS.items()
+    }
     return {name: file for name, files in found.items() if (file := next(filter(Path.is_file, files), None))}
 
 
-def _mlqe(path: Path) -> list[Sentence]:
+def _mlqe(path: Path, expected: int) -> list[Sentence]:
     texts = text_files(path)
+    content = {name: _lines(file) for name, file in texts.items()}
+    expected = max((len(_trimmed(lines, 0)) for lines in content.values()), default=expected)
     files = [path]
     if path.is_dir():
         files = sorted(path.glob("goldlabels/*.tags")) or [texts["mt"].with_suffix(".tags")]
-    elif path in texts.values():
+    elif path.is_file() and path.suffix[1:] in ("src", "mt", *REFERENCE_ENDINGS):
         files = [path.with_suffix(".tags")]
     if files[0].suffix == ".tags" and (source := files[0].with_suffix(".source_tags")).is_file():
         files.append(source)
     sentences: list[Sentence] = []
     for file in files:
-        lines = [*_lines(file)]
+        lines = _lines(file)
         if lines and lines[0][1].count("\t") == len(_WORD_ROW) - 1 and lines[0][1].split("\t")[3].isdecimal():
             _word_rows(file, lines, sentences)
             continue
-        sentences = sentences or [Sentence(f"{file}, line {number}") for number, _ in lines]
+        sentences = sentences or [Sentence(f"{file}, line {number}") for number, _ in _trimmed(lines, expected)]
         side = "source" if file.suffix == ".source_tags" else "mt"
         for sentence, (number, line) in zip(sentences, _aligned(file, lines, sentences, files[0]), strict=True):
             sentence.tags[side] = _tags(line.split(), f"{file}, line {number}")
     for name, file in texts.items():
-        for sentence, (_, line) in zip(sentences, _aligned(file, [*_lines(file)], sentences, files[0]), strict=True):
+        for sentence, (_, line) in zip(sentences, _aligned(file, content[name], sentences, files[0]), strict=True):
             if sentence.words.setdefault(name, line.split()) != line.split():
                 raise WordqeError(f"{sentence.where}: its words are not those of the same sentence in {file}")
     return sentences
 
 
+def _trimmed(lines: list[tuple[int, str]], keep: int) -> list[tuple[int, str]]:
+    """Without the blank lines at the end, beyond the first `keep` lines."""
+    return lines[: max([keep, *(number for number, line in lines if line)])]
+
+
 def _aligned(file: Path, lines: list[tuple[int, str]], sentences: list[Sentence], tags: Path) -> list[tuple[int, str]]:
+    lines = _trimmed(lines, len(sentences))
     if len(lines) != len(sentences):
         raise WordqeError(
             f"{file}, line {min(len(lines), len(sentences)) + 1}: it has {len(lines)} lines, but {tags} has "
@@ -156,7 +170,7 @@ def _tags(items: list[Any], where: str) -> list[bool]:
         raise WordqeError(f"{where}: {error.args[0][:20]!r} is not a tag; write OK or BAD") from None
 
 
-def _lines(file: Path) -> Iterator[tuple[int, str]]:
+def _lines(file: Path) -> list[tuple[int, str]]:
     try:
         text = file.read_bytes().decode("utf-8-sig")
     except OSError as error:
@@ -166,4 +180,4 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
         raise WordqeError(f"{file}, line {number}: not UTF-8; unpack it, or save it as UTF-8") from None
     if "\r" in text.strip() and "\n" not in text:
         raise WordqeError(f"{file}, line 1: its lines end in a carriage return alone; save it with LF or CRLF")
-    return enumerate((line.strip() for line in text.rstrip().split("\n") if text.strip()), 1)
+    return [*enumerate((line.strip() for line in text.removesuffix("\n").split("\n") if text), 1)]
