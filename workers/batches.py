@@ -25,7 +25,8 @@ def values_of(sequences: pa.ListArray) -> Integers:
 
 
 def starts_of(lengths: Integers) -> Integers:
-    return lengths.cumsum(dtype=np.int64) - lengths
+    starts: Integers = lengths.cumsum() - lengths
+    return starts
 
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:
