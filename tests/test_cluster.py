@@ -48,7 +48,9 @@ def arguments(source):
 def run(nodes, source):
     def run(out, stages=None, inputs=source, resources=None, **choices):
         recipe = Recipe(pairs={"en-de": {"inputs": [inputs]}}, **{"shard_size": SHARD_SIZE, **choices})
-        return build(recipe, out, Resources(address=nodes.address, **resources or {}), stages=stages or TrivialStages())
+        # Ray lists a removed GPU node as alive for a moment, and a build that saw it would wait for it to come back.
+        resources = Resources(address=nodes.address, device="cpu", **resources or {})
+        return build(recipe, out, resources, stages=stages or TrivialStages())
 
     return run
 
