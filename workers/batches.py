@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -22,6 +22,11 @@ def lengths_of(sequences: pa.ListArray) -> Integers:
 
 def values_of(sequences: pa.ListArray) -> Integers:
     return np.array(sequences.flatten(), dtype=np.int64)
+
+
+def lists_of(values: npt.NDArray[Any] | pa.Array, lengths: Integers) -> pa.ListArray:
+    """The inverse of `values_of` and `lengths_of`."""
+    return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), values)
 
 
 def starts_of(lengths: Integers) -> Integers:

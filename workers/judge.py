@@ -13,7 +13,7 @@ from torch.nn.functional import gelu, pad
 from ..schemas.errors import WordqeError
 from ..schemas.settings import Model, Settings
 from . import hub
-from .batches import Integers, lengths_of, ranges, starts_of
+from .batches import Integers, lengths_of, lists_of, ranges, starts_of
 
 FILE_NAME = "ok_prob.safetensors"
 SHIPPED = Path(__file__).with_name(FILE_NAME)
@@ -71,4 +71,4 @@ def pool_references(first: pa.ListArray, further: pa.ListArray, rows: Integers, 
     np.maximum.at(highest, at, odds)
     mean = np.bincount(at, odds) / count
     pooled = np.where(count > 1, 1 / (1 + np.exp(-mean - gain * (highest - mean))), chances)
-    return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), pooled.astype(np.float32))
+    return lists_of(pooled.astype(np.float32), lengths)

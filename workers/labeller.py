@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..schemas.errors import WordqeError
 from ..schemas.settings import Model, Settings
-from .batches import Integers, Progress, TokenBudget, lengths_of, ranges, starts_of
+from .batches import Integers, Progress, TokenBudget, lengths_of, lists_of, ranges, starts_of
 from .evidence import evidence
 from .judge import Parameters, load_parameters, log_odds, pair_key
 from .linear import Arithmetic
@@ -50,6 +50,6 @@ class Labeller:
             soft[at], index[at], chance[at] = (each.cpu().numpy()[real] for each in labels)
         if not np.isfinite(soft + chance).all():
             raise WordqeError(f"{settings.encoder.name} gave vectors that are not numbers; try --precision fp32")
-        offsets, ok = np.append(0, words.cumsum()).astype(np.int32), soft.astype(np.float64) > settings.threshold
+        ok = soft.astype(np.float64) > settings.threshold
         flat = {"ot_soft": soft, "ot_ok": ok, "ot_ref_index": index, "ok_prob": chance}
-        return with_columns(rows, **{name: pa.ListArray.from_arrays(offsets, values) for name, values in flat.items()})
+        return with_columns(rows, **{name: lists_of(values, words) for name, values in flat.items()})
