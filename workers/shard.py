@@ -97,7 +97,8 @@ class ShardWorker:
             return
         with self._turn:
             check(settings)
-            self.pool.start([text.encode_sources, text.split_words], settings)
+            stages = [text.encode_sources, text.split_words] if settings.translator else [text.split_words]
+            self.pool.start(stages, settings)
             # All before the first search, whose cache takes most of the memory that is left.
             if settings.similarity:
                 self.scorer(settings)
