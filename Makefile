@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := pipeline schemas workers
+SOURCE := pipeline schemas training workers
 
 .PHONY: demo test lint pins
 

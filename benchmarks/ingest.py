@@ -21,9 +21,9 @@ from wordqe.pipeline import dataset
 from wordqe.pipeline.build import _Build
 from wordqe.pipeline.progress import Report
 from wordqe.pipeline.stages import Stages
-from wordqe.pipeline.store import Store
 from wordqe.schemas.recipe import Recipe, Resources
 from wordqe.schemas.settings import Model
+from wordqe.workers.store import Store
 
 # Each side's letters and mean word length, which give the 125 and 150 bytes of a news sentence.
 SIDES = {"en": ("etaoinshrdlcumwfgypb", 4.8), "de": ("enisratdhulcgmobwfkä", 5.6)}

@@ -14,6 +14,7 @@ RUN pip install --no-cache-dir --constraint constraints.txt torch==2.13.0
 COPY pyproject.toml README.md ./
 COPY pipeline pipeline
 COPY schemas schemas
+COPY training training
 COPY workers workers
 RUN pip install --no-cache-dir --constraint constraints.txt '.[cluster]' \
     && useradd --create-home --uid 1000 wordqe \

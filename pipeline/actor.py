@@ -15,10 +15,11 @@ from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, STAGED, Reason
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Commit, Shard
 from ..schemas.settings import Precision, Settings
-from . import dataset, parts
+from ..workers import parts
+from ..workers.store import StorageError, Store, one_line
+from . import dataset
 from .node import Site
 from .stages import Stages
-from .store import StorageError, Store, one_line
 
 _HARMLESS = {"id": "", "input": "", "line": 0, "src": "Good morning, my friend.", "ref": "Good morning, my friend!"}
 

@@ -15,7 +15,11 @@ from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
 from ..schemas.manifest import Fingerprint, InputRecord, Manifest, PairRecord, Shard
 from ..schemas.recipe import MODELS, Recipe, Resources
-from . import dataset, ingest, parts
+from ..schemas.urls import public
+from ..workers import parts
+from ..workers.records import read_manifest
+from ..workers.store import SCRATCH, Store
+from . import dataset, ingest
 from .actor import Drafted, Fault
 from .alignment import check_alignment
 from .fingerprint import check_continues, fingerprint, started_inputs
@@ -24,7 +28,6 @@ from .lease import Lease
 from .node import Site, code_version
 from .progress import Report
 from .stages import Stages
-from .store import SCRATCH, Store
 from .translated import files_at, survey_translated
 
 if TYPE_CHECKING:
@@ -91,7 +94,7 @@ class _Build:
         files = (file for url, pair in urls for file in (expand if pair.translator else files_at)(url))
         sizes = (file.size() for file in files)
         if any(total > _LONG_READ for total in accumulate(sizes)):
-            self._check_settings(dataset.read_manifest(self.store))
+            self._check_settings(read_manifest(self.store))
         self.inputs = {
             name: (ingest.survey if pair.translator else survey_translated)(pair.inputs, parse_pair(name))
             for name, pair in self.pairs.items()
@@ -99,7 +102,7 @@ class _Build:
 
     def run(self) -> Manifest:
         self.store.be_patient()
-        self.manifest = self._plan(dataset.read_manifest(self.store))
+        self.manifest = self._plan(read_manifest(self.store))
         if todo := [shard for shard in self.manifest.shards() if not self.manifest.commit(shard)]:
             if done := len(self.manifest.shards()) - len(todo):
                 self.report.say(f"Resuming: {done:,} shards are done, and {len(todo):,} are left.")
@@ -264,6 +267,6 @@ def _public(recipe: Recipe) -> dict[str, Any]:
         if isinstance(value, list | tuple):
             return [scrub(item) for item in value]
         # A file's name need not be UTF-8, but JSON must.
-        return ingest.public(value).encode(errors="replace").decode() if isinstance(value, str) else value
+        return public(value).encode(errors="replace").decode() if isinstance(value, str) else value
 
     return dict(scrub(recipe.model_dump(exclude_unset=True, exclude={"out"})))

@@ -117,8 +117,8 @@ def evaluate(
     import json
     from dataclasses import asdict, astuple
 
+    from ..workers.labelled import LABELS
     from .evaluate import evaluate
-    from .labelled import LABELS
 
     found = evaluate(
         gold, systems, labels=label or LABELS, gold_label=gold_label, threshold=threshold, pair=pair, say=tell

@@ -19,9 +19,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..schemas.errors import WordqeError
 from ..schemas.recipe import Resources
+from ..workers.store import one_line
 from .actor import Fault, guarded
 from .node import Site
-from .store import one_line
 
 ACTOR_CORES = 4
 ACTOR_MEMORY = 8 << 30

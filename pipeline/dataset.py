@@ -2,24 +2,22 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Any
 
-from pydantic import ValidationError
-
-from ..schemas.columns import FORMAT_VERSION
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Commit, Manifest, Shard
-from . import lease, parts
+from ..workers import parts
+from ..workers.records import COMMITS, MANIFEST, SPARE_MANIFEST, commit_path, saved_manifest
+from ..workers.store import SCRATCH, Store, in_threads
+from . import lease
 from .card import card
-from .store import SCRATCH, Store, in_threads
+from .ingest.files import is_folder
 
-MANIFEST = "manifest.json"
-SPARE_MANIFEST = "_work/manifest.json"
 CARD = "README.md"
-COMMITS = "_work/commits"
 STAGED = "_work/staged"
 # `verify` lists here what it found wrong, since rot changes a file without changing its stamp.
 SUSPECTS = "_work/suspects.json"
@@ -28,28 +26,19 @@ _SEAL = b"\n<!-- wordqe updates this card until you edit it: "
 _CUTTING = ("shard_size", "exclude", "method_version")
 
 
+def is_dataset(path: str | os.PathLike[str]) -> bool:
+    return is_folder(os.fspath(path)) and MANIFEST in Store(path).names()
+
+
 def check_ours(store: Store) -> None:
     """Refuses a folder that holds anything but a build of ours."""
     names = [name for name in store.names() if name not in ("lost+found", ".DS_Store")]
-    if not names or _parse(store, MANIFEST) or _parse(store, SPARE_MANIFEST):
+    if not names or saved_manifest(store, MANIFEST) or saved_manifest(store, SPARE_MANIFEST):
         return
     # A build that died before its first manifest has written only these.
     if names == ["_work"] and all(path.startswith((lease.FOLDER, SCRATCH)) for path in store.stamps("_work")):
         return
     raise WordqeError(f"{store.url}: holds {names[0]!r} and is not a wordqe dataset; choose a new or empty folder")
-
-
-def read_manifest(store: Store, paths: Iterable[str] = (SPARE_MANIFEST, MANIFEST)) -> Manifest | None:
-    """The manifest as last saved, with the shards that were committed since."""
-    manifest = next(filter(None, (_parse(store, path) for path in paths)), None)
-    if manifest is None or manifest.complete:
-        return manifest
-    present = store.stamps(COMMITS)
-    later = [shard for shard in manifest.shards() if not manifest.commit(shard) and _record(shard) in present]
-    for shard, content in zip(later, in_threads(store.read, map(_record, later)), strict=True):
-        with suppress(ValidationError):
-            manifest.pairs[shard.pair].commits[shard.number] = Commit.model_validate_json(content or b"")
-    return manifest
 
 
 def save_manifest(store: Store, manifest: Manifest) -> None:
@@ -72,7 +61,7 @@ def commit_shard(store: Store, shard: Shard, commit: Commit, drafts: Iterable[st
     for kind, draft in zip(KINDS, drafts, strict=True):
         store.publish(draft, shard.path(kind))
         getattr(commit, kind).stamp = store.stamp(shard.path(kind))
-    store.write(_record(shard), commit.model_dump_json().encode())
+    store.write(commit_path(shard), commit.model_dump_json().encode())
     store.remove(shard.path(STAGED))
 
 
@@ -99,7 +88,7 @@ def withdraw_damaged(store: Store, manifest: Manifest, stamps: dict[str, str]) -
     failed = {shard for shard, sound in zip(changed, in_threads(intact, changed), strict=True) if not sound}
     damaged = [one for one in manifest.shards() if manifest.commit(one) and (one in failed or one.name in suspects)]
     for shard in damaged:
-        store.remove(_record(shard))
+        store.remove(commit_path(shard))
         del manifest.pairs[shard.pair].commits[shard.number]
     return damaged
 
@@ -115,7 +104,7 @@ def drop_replaced(store: Store, earlier: Manifest, now: Manifest) -> None:
         replaced += [shard for shard in before.shards(name) if shard.input not in kept]
     if replaced:
         present = part_stamps(store) | store.stamps(STAGED) | store.stamps(COMMITS)
-        paths = [path for shard in replaced for path in (*map(shard.path, (*KINDS, STAGED)), _record(shard))]
+        paths = [path for shard in replaced for path in (*map(shard.path, (*KINDS, STAGED)), commit_path(shard))]
         in_threads(store.remove, [path for path in paths if path in present])
 
 
@@ -133,19 +122,3 @@ def first_rows(folder: str, manifest: Manifest, count: int) -> Iterator[dict[str
     store = Store(folder)
     tables = (parts.decode(store.read(shard.path("data")) or b"")[:count] for shard in manifest.shards())
     return islice((row for table in tables for row in table.to_pylist()), max(count, 0))
-
-
-def _record(shard: Shard) -> str:
-    return f"{COMMITS}/{shard.name}.json"
-
-
-def _parse(store: Store, path: str) -> Manifest | None:
-    try:
-        values = json.loads(store.read(path) or b"")
-        if isinstance(values, dict) and values.get("format") == "wordqe":
-            if values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-                raise WordqeError(f"{store.url}: is in another dataset format; use the wordqe version that built it")
-            return Manifest.model_validate(values)
-    except ValueError:
-        pass
-    return None

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ..schemas.errors import WordqeError
+from ..workers.labelled import LABELS, Labelled, check_threshold, tags_of
 from ..workers.scores import Difference, Scores, Tags, compare, score
 from ..workers.tagged import SIDES, Sentence, read_tagged
-from .labelled import LABELS, Labelled, check_threshold, is_dataset, tags_of
+from .dataset import is_dataset
 
 Location = str | os.PathLike[str]
 _Keyed = dict[str, Sentence]

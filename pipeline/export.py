@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ..schemas.errors import WordqeError
 from ..workers.edits import edit_rate
-from .labelled import Labelled, check_threshold, tags_of
+from ..workers.labelled import Labelled, check_threshold, tags_of
 
 _ENDINGS = ("src", "mt", "pe", "tags", "hter")
 

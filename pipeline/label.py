@@ -7,8 +7,9 @@ from typing import Any
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Manifest
 from ..schemas.recipe import Recipe, Resources
+from ..workers.labelled import Labelled
 from .build import build
-from .labelled import Labelled, is_dataset
+from .dataset import is_dataset
 
 
 def label(

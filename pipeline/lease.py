@@ -18,7 +18,7 @@ from typing import Any, Self
 import psutil
 
 from ..schemas.errors import WordqeError
-from .store import Store
+from ..workers.store import Store
 
 FOLDER = "_work/lease"
 BEAT = 2.0

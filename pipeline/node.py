@@ -11,8 +11,8 @@ import xxhash
 from .. import pipeline, schemas, workers
 from ..schemas.errors import WordqeError
 from ..schemas.settings import Model
+from ..workers.store import Store
 from .stages import Stages
-from .store import Store
 
 
 @cache

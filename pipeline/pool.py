@@ -11,11 +11,11 @@ import ray
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Shard
 from ..schemas.settings import Settings
+from ..workers.store import Store
 from . import cluster
 from .actor import Device, Fault, Pulse, ShardActor
 from .node import Site
 from .stages import Stages
-from .store import Store
 
 # Actors that wait for room. A node that joins takes one at once, and an autoscaler reads them as demand.
 WAITING = 16

@@ -18,13 +18,15 @@ from ..schemas.columns import FURTHER_REFS, Reason
 from ..schemas.errors import WordqeError
 from ..schemas.inputs import Corpus
 from ..schemas.languages import Pair
+from ..schemas.urls import public
+from ..workers.labelled import Labelled
 from ..workers.tagged import FURTHER_REFERENCE, REFERENCE_ENDINGS
-from .ingest.files import File, expand, is_folder, public
+from .dataset import is_dataset
+from .ingest.files import File, expand, is_folder
 from .ingest.headers import NoColumn
 from .ingest.inputs import Input, survey
 from .ingest.rows import FAULTS, read_rows
 from .ingest.sources import TABLE_EXTENSIONS, Source, find_sources
-from .labelled import Labelled, is_dataset
 
 _USUAL_COLUMNS = (("src", "ref"), ("src", "pe"), ("src", "ref1"), ("source", "reference"))
 _KEPT = ["id", "line", "src", "mt", "ref", "similarity"]

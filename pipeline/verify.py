@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 from ..schemas.columns import DATA, REJECTS
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Commit, Manifest, Shard
-from . import dataset, parts
-from .store import Store, in_threads
+from ..workers import parts
+from ..workers.records import MANIFEST, read_manifest
+from ..workers.store import Store, in_threads
+from . import dataset
 
 # The lists that have an item for each MT word, and how many more.
 _PER_WORD = {"mt_spans": 0, "ot_soft": 0, "ot_ok": 0, "ot_ref_index": 0, "ter_ok": 0, "ter_gap_ok": 1, "ok_prob": 0}
@@ -29,7 +31,7 @@ class Verdict:
 def verify(folder: str | os.PathLike[str]) -> Verdict:
     """Checks checksums, schemas, label lengths and the row accounting. Damaged shards are noted for the next build."""
     store = Store(folder)
-    manifest = dataset.read_manifest(store)
+    manifest = read_manifest(store)
     if manifest is None:
         raise WordqeError(f"{store.url}: has no readable manifest.json of wordqe's; name a build's output folder")
     store.be_patient()
@@ -55,8 +57,8 @@ def _check_manifest(store: Store, manifest: Manifest) -> list[str]:
     manifest.recount()
     if not manifest.complete:
         return [f"the build is not complete: {manifest.shards_done:,} of {manifest.shards_total:,} shards are done"]
-    if dataset.read_manifest(store, [dataset.MANIFEST]) != manifest:
-        return [f"{dataset.MANIFEST}: missing or changed, or its counts are not those of the shards"]
+    if read_manifest(store, [MANIFEST]) != manifest:
+        return [f"{MANIFEST}: missing or changed, or its counts are not those of the shards"]
     return []
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.trivial import TrivialStages
 from wordqe.pipeline import build, cli, dataset
 from wordqe.pipeline.stages import Stages
-from wordqe.pipeline.store import Store
+from wordqe.workers.store import Store
 
 
 def sprung(trap):

@@ -228,7 +228,7 @@ def test_a_rerun_redoes_just_the_damaged_shard(run, built, source, original, dam
 
 def test_rot_that_keeps_a_files_times_is_found_by_verify_and_then_redone(run, built, source):
     flip(built / PART)
-    with patch("wordqe.pipeline.store._stamp", lambda info: "never changes"):
+    with patch("wordqe.workers.store._stamp", lambda info: "never changes"):
         for name in ("manifest.json", "_work/manifest.json"):
             (built / name).write_text(re.sub('"stamp": ".*"', '"stamp": "never changes"', (built / name).read_text()))
         assert verify(built).problems == [f"{PART}: its checksum is wrong"]

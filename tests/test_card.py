@@ -3,8 +3,8 @@
 import pytest
 
 from wordqe.pipeline.dataset import save_manifest
-from wordqe.pipeline.store import Store
 from wordqe.schemas.manifest import Manifest
+from wordqe.workers.store import Store
 
 
 @pytest.mark.parametrize("edit", ["{}Our notes\n", "Our notes\n{}", "Our notes"])

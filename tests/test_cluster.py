@@ -13,11 +13,11 @@ import pytest
 from tests import rig
 from tests.trivial import TrivialStages, corpus
 from wordqe.pipeline.build import build
-from wordqe.pipeline.dataset import read_manifest
-from wordqe.pipeline.store import Store
 from wordqe.pipeline.verify import verify
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.recipe import Recipe, Resources
+from wordqe.workers.records import read_manifest
+from wordqe.workers.store import Store
 
 ROWS, SHARD_SIZE = 1200, 20
 

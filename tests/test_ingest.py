@@ -9,12 +9,13 @@ import threading
 import pytest
 
 from tests.corpora import EN_DE, PAIRS, csv_text, files_of, ingest, lines, parquet, reasons, save, texts, tsv, zipped
-from wordqe.pipeline.ingest import check_languages, files, public, read_exclusions, shards, survey
+from wordqe.pipeline.ingest import check_languages, files, read_exclusions, shards, survey
 from wordqe.pipeline.ingest.rows import MAX_CHARACTERS
 from wordqe.schemas.columns import REJECTS, STAGED
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.schemas.languages import parse_pair
+from wordqe.schemas.urls import public
 
 NTREX = ["deu", "est", "ron", "jpn", "sin", "nep", "zho-CN"]
 

@@ -5,8 +5,8 @@ import pytest
 
 from wordqe.pipeline import lease
 from wordqe.pipeline.lease import Lease
-from wordqe.pipeline.store import Store
 from wordqe.schemas.errors import WordqeError
+from wordqe.workers.store import Store
 
 
 @pytest.fixture

@@ -26,16 +26,12 @@
 `shards(inputs, shard_size, excluded=None, wanted: Collection[int] | None = None) -> Iterator[Shard]`
     A `Shard` has `index`, counted from 0 through all the inputs, `rows` (STAGED, perhaps empty) and `rejects`
     (REJECTS). Together they hold `shard_size` consecutive rows of one input, or its last ones. Shards that are not
-    wanted only feed deduplication.
-
-`public(url: str) -> str`
     A path or URL without its credentials, for manifests and messages.
 """
 
 from .exclusions import Exclusions, read_exclusions
-from .files import public
 from .identify import check_languages
 from .inputs import Input, Row, survey
 from .staging import Shard, shards
 
-__all__ = ["Exclusions", "Input", "Row", "Shard", "check_languages", "public", "read_exclusions", "shards", "survey"]
+__all__ = ["Exclusions", "Input", "Row", "Shard", "check_languages", "read_exclusions", "shards", "survey"]

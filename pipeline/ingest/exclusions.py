@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus
 from ...schemas.languages import Pair
+from ...schemas.urls import public
 from .batches import batched
 from .delimited import csv_fields
-from .files import File, expand, public
+from .files import File, expand
 from .lines import line_arrays
 from .records import jsonl_fields, parquet_fields
 from .rows import clean_text

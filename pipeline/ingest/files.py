@@ -14,11 +14,10 @@ from fsspec.compression import compr
 from fsspec.core import url_to_fs
 
 from ...schemas.errors import WordqeError
+from ...schemas.urls import public
 
 BLOCK_BYTES = 4 << 20
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
-# A user may hold `@`, and a password `/`, `@` and `?`. `::` chains one URL to another.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/:?]*:(?!:)[^?]*|[^/:?\[]*:(?!:|\d+[/?])[^@]*|[^/]*)@|\?.*")
 # What comes with a corpus in a zip: hidden files, its notes, and OPUS's alignments and scores.
 _ASIDE = re.compile(
     r"(^|/)(\.[^./]|__MACOSX/|(readme|licen[cs]e)(\.(txt|md|rst|html|pdf))?$)|\.(ids|xml|scores)(\.gz)?$", re.IGNORECASE
@@ -26,11 +25,6 @@ _ASIDE = re.compile(
 
 # Bytes that an encoding lacks come out as invalid UTF-8, so that their row is rejected like any other such row.
 codecs.register_error("wordqe-invalid", lambda error: ("\udcff", getattr(error, "end", 0)))
-
-
-def public(url: str) -> str:
-    """A path or URL without its user, password and query."""
-    return _CREDENTIALS.sub("", url) if "://" in url else url
 
 
 @dataclass(frozen=True, repr=False)

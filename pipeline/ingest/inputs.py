@@ -14,7 +14,7 @@ from ...schemas.columns import FURTHER_REFS, Reason
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus
 from ...schemas.languages import Pair
-from .files import public
+from ...schemas.urls import public
 from .lines import read_aligned
 from .rows import FAULTS, read_rows
 from .sources import Source, find_sources

@@ -10,23 +10,19 @@ import pyarrow.compute as pc
 from ..schemas.columns import DATA
 from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
-from ..workers.scores import default_cut
-from . import dataset, parts
-from .ingest.files import is_folder
+from . import parts
+from .records import MANIFEST, read_manifest
+from .scores import default_cut
 from .store import Store
 
 LABELS = ("ter_ok", "ot_ok", "ok_prob")
 _SOFT = {"ot_ok": "ot_soft", "ok_prob": "ok_prob"}
 
 
-def is_dataset(path: str | os.PathLike[str]) -> bool:
-    return is_folder(os.fspath(path)) and dataset.MANIFEST in Store(path).names()
-
-
 class Labelled:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.store = Store(folder)
-        manifest = dataset.read_manifest(self.store, [dataset.MANIFEST])
+        manifest = read_manifest(self.store, [MANIFEST])
         if manifest is None:
             raise WordqeError(f"{self.store.url}: not a wordqe dataset; give the folder that holds manifest.json")
         if not manifest.complete:

@@ -12,7 +12,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from ..schemas.errors import WordqeError
-from .ingest import public
+from ..schemas.urls import public
 
 SCRATCH = "_work/tmp"
 PATIENCE = 300.0
