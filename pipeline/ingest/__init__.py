@@ -26,7 +26,7 @@
 `shards(inputs, shard_size, excluded=None, wanted: Collection[int] | None = None) -> Iterator[Shard]`
     A `Shard` has `index`, counted from 0 through all the inputs, `rows` (STAGED, perhaps empty) and `rejects`
     (REJECTS). Together they hold `shard_size` consecutive rows of one input, or its last ones. Shards that are not
-    A path or URL without its credentials, for manifests and messages.
+    wanted only feed deduplication.
 """
 
 from .exclusions import Exclusions, read_exclusions
