@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..schemas.errors import WordqeError
-from . import cli_labels, flags
+from . import cli_dashboard, cli_labels, flags
 from .flags import flag, print_summary, settle, tell
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
@@ -114,6 +114,7 @@ def verify(folder: Annotated[str, typer.Argument(metavar="DIR", help="A build's 
 
 
 app.add_typer(cli_labels.app)
+app.add_typer(cli_dashboard.app)
 
 
 def main() -> None:

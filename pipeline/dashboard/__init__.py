@@ -1,0 +1,1 @@
+"""`wordqe dashboard`: a build's progress and rows in a browser, and its metrics for Prometheus."""

@@ -1,0 +1,1 @@
+"""Tagged sentences as HTML, for the dashboard and for post-editors."""

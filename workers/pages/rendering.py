@@ -1,0 +1,86 @@
+"""Pages that hold all that they need, and in which a corpus's text stays text."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import regex
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+SHADES = 5
+_SHARED = Path(__file__).with_name("templates")
+_RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
+_LEFT_TO_RIGHT = regex.compile(r"\p{Bidi_Class=L}")
+
+Span = tuple[int, int]
+
+
+class Pages:
+    """Renders the templates of `folder` and the shared ones, with the shared style and script and `name`'s own."""
+
+    def __init__(self, name: str, folder: Path = _SHARED) -> None:
+        self.environment = Environment(
+            loader=FileSystemLoader([folder, _SHARED]),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        style, script = (
+            "".join(
+                file.read_text("utf-8")
+                for file in (_SHARED / f"page.{kind}", folder / f"{name}.{kind}")
+                if file.exists()
+            )
+            for kind in ("css", "js")
+        )
+        # Only this style and this script may take effect, whatever else finds its way into a page.
+        self.policy = (
+            f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; img-src data:; "
+            "connect-src 'self'; form-action 'self'; base-uri 'none'"
+        )
+        self.environment.globals.update(
+            style=Markup(style), script=Markup(script), policy=self.policy, direction=direction, pieces=pieces
+        )
+        self.environment.globals.update(shade=shade, shades=SHADES)
+
+    def render(self, template: str, **values: Any) -> bytes:
+        # JSON and file names can hold lone surrogates, which UTF-8 can't.
+        return self.environment.get_template(template).render(values).encode(errors="backslashreplace")
+
+
+def direction(text: str) -> str:
+    """By the share of letters: a browser goes by the first, and an Arabic sentence may well open with a Latin name."""
+    # A third is enough, since Arabic and Hebrew spell a word in fewer letters.
+    return "rtl" if 2 * len(_RIGHT_TO_LEFT.findall(text)) > len(_LEFT_TO_RIGHT.findall(text)) else "ltr"
+
+
+def shade(ok: float) -> int:
+    """From 0 for a word that is surely right, to `SHADES - 1` for one that is surely wrong."""
+    return sum(ok < step / SHADES for step in range(1, SHADES))
+
+
+def pieces(text: str, spans: Sequence[Span]) -> Iterator[tuple[str, str]]:
+    """Each word, with the text that stands between it and the word before."""
+    done = 0
+    for start, stop in spans:
+        yield text[done:start], text[start:stop]
+        done = stop
+
+
+def spans_of(text: str, words: Iterable[str]) -> list[Span]:
+    """Where the words stand in the text that they were cut from."""
+    spans, stop = [], 0
+    for word in words:
+        start = text.index(word, stop)
+        stop = start + len(word)
+        spans.append((start, stop))
+    return spans
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,19 @@
+// A word under the pointer or in focus shows its tip, and lights up the words that it matches.
+const tip = document.getElementById("tip");
+function explain(word) {
+  for (const lit of document.querySelectorAll(".match")) lit.classList.remove("match");
+  document.querySelector("[aria-describedby=tip]")?.removeAttribute("aria-describedby");
+  tip.hidden = !word;
+  if (!word) return;
+  for (const id of word.dataset.matches?.split(" ") ?? []) document.getElementById(id).classList.add("match");
+  word.setAttribute("aria-describedby", "tip");
+  tip.textContent = word.dataset.tip;
+  const box = word.getBoundingClientRect(), room = document.documentElement.clientWidth - tip.offsetWidth - 4;
+  const below = box.bottom + 6 + tip.offsetHeight < innerHeight;
+  const top = below ? box.bottom + 6 : box.top - 6 - tip.offsetHeight;
+  tip.style.translate = `${Math.max(4, Math.min(box.left, room))}px ${top}px`;
+}
+for (const type of ["mouseover", "focusin"]) addEventListener(type, event => explain(event.target.closest?.("[data-tip]")));
+addEventListener("focusout", () => explain(null));
+addEventListener("keydown", event => event.key === "Escape" && explain(null));
+addEventListener("scroll", () => explain(document.querySelector("[aria-describedby=tip]:is(:focus, :hover)")));
