@@ -1,0 +1,48 @@
+"""Headless Chromium, kept off the network."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+SCRIPT = "<script>window.hacked=1</script>"
+IMAGE = '"><img/src=x/onerror=window.hacked=1>'
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def chromium():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser:
+        yield browser
+
+
+@contextmanager
+def tab(browser, home):
+    """A page that fails its test on a script error, a refusal by its policy, or a request outside `home`."""
+    faults = []
+    with browser.new_context(viewport={"width": 1200, "height": 800}) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
+        page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
+        yield page
+    assert faults == []
+
+
+def assert_inert(page):
+    assert page.evaluate("[window.hacked ?? 0, document.scripts.length, document.images.length]") == [0, 1, 0]
+
+
+def assert_fits(page):
+    assert page.evaluate("document.documentElement.scrollWidth <= document.documentElement.clientWidth")
