@@ -8,9 +8,10 @@ function explain(word) {
   for (const id of word.dataset.matches?.split(" ") ?? []) document.getElementById(id).classList.add("match");
   word.setAttribute("aria-describedby", "tip");
   tip.textContent = word.dataset.tip;
+  // Above all the sentences where there is room, so that it hides none of the words to compare.
   const box = word.getBoundingClientRect(), room = document.documentElement.clientWidth - tip.offsetWidth - 4;
-  const below = box.bottom + 6 + tip.offsetHeight < innerHeight;
-  const top = below ? box.bottom + 6 : box.top - 6 - tip.offsetHeight;
+  const above = word.closest(".texts").getBoundingClientRect().top - tip.offsetHeight;
+  const top = above > 0 ? above : Math.min(box.bottom + 6, innerHeight - tip.offsetHeight);
   tip.style.translate = `${Math.max(4, Math.min(box.left, room))}px ${top}px`;
 }
 for (const type of ["mouseover", "focusin"]) addEventListener(type, event => explain(event.target.closest?.("[data-tip]")));
