@@ -38,12 +38,12 @@ class Lease:
         self.path = ""
 
     def __enter__(self) -> Self:
-        earlier = self._files()
+        earlier = _files(self._store)
         if earlier:
             self._outwait(earlier[-1])
         self.path = f"{FOLDER}/{int(Path(earlier[-1]).stem) + 1 if earlier else 1:08d}.json"
         self._renewed = time.monotonic()
-        if not self._store.create(self.path, self._content()) or self._files()[-1] != self.path:
+        if not self._store.create(self.path, self._content()) or _files(self._store)[-1] != self.path:
             raise WordqeError(f"{self._store.url}: another build has just started on it; wait for that one to end")
         for path in earlier:
             self._store.remove(path)
@@ -71,7 +71,7 @@ class Lease:
 
     def _renew(self, released: bool = False) -> None:
         start = time.monotonic()
-        if self._files()[-1:] != [self.path]:
+        if _files(self._store)[-1:] != [self.path]:
             self._renewed = -EXPIRY
             raise WordqeError(f"{self._store.url}: another build has taken it over, or it was removed; this one stops")
         self._store.write(self.path, self._content(released))
@@ -85,10 +85,7 @@ class Lease:
 
     def _outwait(self, path: str) -> None:
         first = self._store.read(path)
-        holder: dict[str, Any] = {}
-        with suppress(ValueError):
-            holder = json.loads(first or b"{}")
-        if holder.get("released") or holder.get("token") in _ENDED or self._dead(holder):
+        if has_ended(holder := _holder(first)):
             return
         who = f"process {holder.get('pid', '?')} on {holder.get('host', '?')}"
         start, told = time.monotonic(), False
@@ -102,19 +99,37 @@ class Lease:
                 self._say(f"The last build here ({who}) is silent; taking over in {EXPIRY - waited:.0f} s.")
                 told = True
 
-    def _dead(self, holder: dict[str, Any]) -> bool:
-        if holder.get("ids") != self._holder["ids"] or holder.get("host") != self._holder["host"]:
-            return False
-        try:
-            return bool(psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE)
-        except psutil.NoSuchProcess:
-            return True
-
-    def _files(self) -> list[str]:
-        return sorted(path for path in self._store.stamps(FOLDER) if Path(path).stem.isdecimal())
-
     def _content(self, released: bool = False) -> bytes:
         return json.dumps({**self._holder, "time": time.time(), "released": released}).encode()
+
+
+def last_holder(store: Store) -> dict[str, Any]:
+    """What the newest lease says, if there is one."""
+    return next((_holder(store.read(path)) for path in reversed(_files(store))), {})
+
+
+def is_here(holder: dict[str, Any]) -> bool:
+    return bool(holder.get("ids") == _ids() and holder.get("host") == socket.gethostname())
+
+
+def has_ended(holder: dict[str, Any]) -> bool:
+    """Whether that is certain without waiting."""
+    if holder.get("released") or holder.get("token") in _ENDED:
+        return True
+    try:
+        return is_here(holder) and psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _holder(content: bytes | None) -> dict[str, Any]:
+    with suppress(ValueError):
+        return dict(json.loads(content or b"{}"))
+    return {}
+
+
+def _files(store: Store) -> list[str]:
+    return sorted(path for path in store.stamps(FOLDER) if Path(path).stem.isdecimal())
 
 
 def _ids() -> str:

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from .columns import FORMAT_VERSION
+from .histograms import Histograms
 from .languages import parse_pair
+from .runs import RunTotals
 from .settings import Model, Options, Precision, Settings
 from .thresholds import Thresholds
 
@@ -60,6 +62,13 @@ class Commit(BaseModel):
     device: str
     on_gpu: bool
     finished: float
+    held: float | None = Field(default=None, description="Its share of its worker's seconds, where that was recorded")
+
+
+class CommitRecord(Commit):
+    """A commit as its own file has it. The manifest keeps only the sum of a pair's histograms."""
+
+    histograms: Histograms | None = None
 
 
 class Shard(NamedTuple):
@@ -104,6 +113,18 @@ class PairRecord(Counts):
     thresholds: Thresholds | None = Field(default=None, description="Where the mass and the threshold came from")
     inputs: list[InputRecord]
     commits: dict[int, Commit] = {}
+    histograms: Histograms | None = None
+    counted: set[int] = Field(default=set(), description="The shards in `histograms`: one that is redone counts once")
+
+    @field_serializer("counted")
+    def _in_order(self, counted: set[int]) -> list[int]:
+        return sorted(counted)
+
+    def add(self, number: int, record: CommitRecord) -> None:
+        self.commits[number] = Commit(**dict(record))
+        if record.histograms and number not in self.counted:
+            self.histograms = self.histograms + record.histograms if self.histograms else record.histograms
+            self.counted.add(number)
 
     def shards(self, pair: str) -> list[Shard]:
         size = self.fingerprint.shard_size
@@ -120,6 +141,7 @@ class Manifest(Counts):
     complete: bool = False
     recipe: dict[str, Any]
     pairs: dict[str, PairRecord]
+    runs: dict[str, RunTotals] = Field(default={}, description="Those that held workers, by their lease's token")
 
     def shards(self) -> list[Shard]:
         return [shard for name, pair in self.pairs.items() for shard in pair.shards(name)]

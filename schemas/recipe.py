@@ -1,8 +1,8 @@
 """What to build: language pairs, their corpora, and the choices that decide their rows."""
 
 import os
-import tomllib
 from collections.abc import Container, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -14,6 +14,7 @@ from .inputs import Corpus
 from .languages import parse_pair
 from .settings import DEFAULT_ENCODER, DEFAULT_SIMILARITY, DEFAULT_TRANSLATOR, Options, Precision
 from .thresholds import Thresholds, shipped_thresholds
+from .toml import located, located_model, read_toml
 
 MODELS = ("translator", "encoder", "similarity", "judge")
 _M = TypeVar("_M", bound=BaseModel)
@@ -87,12 +88,9 @@ class Recipe(Choices):
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """A TOML recipe, with its relative paths taken from its own folder."""
+        values = read_toml(path, "recipe")
         try:
-            recipe = validated(cls, tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
-        except OSError as error:
-            raise WordqeError(f"{path}: can't read the recipe: {error.strerror}") from None
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise WordqeError(f"{path}: not a TOML recipe in UTF-8: {error}") from None
+            recipe = validated(cls, values)
         except WordqeError as error:
             raise WordqeError(f"{path}: {error}") from None
         return recipe._under(Path(path).parent.resolve())
@@ -128,9 +126,7 @@ class Recipe(Choices):
         }
 
     def _under(self, folder: Path) -> Self:
-        def locate(path: str) -> str:
-            return path if "://" in path else os.path.normpath(folder / os.path.expanduser(path))
-
+        locate = partial(located, folder)
         recipe = self.model_dump(exclude_unset=True)
         if self.out is not None:
             recipe["out"] = locate(self.out)
@@ -142,9 +138,8 @@ class Recipe(Choices):
             for corpus in level.get("inputs", ()):
                 corpus["files"] = [locate(path) for path in corpus["files"]]
             for key in MODELS:
-                name = level.get(key)
-                if name and (name.startswith((".", "~")) or (folder / name).is_dir()):
-                    level[key] = locate(name)
+                if level.get(key):
+                    level[key] = located_model(folder, level[key])
         return type(self).model_validate(recipe)
 
 

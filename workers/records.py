@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from ..schemas.columns import FORMAT_VERSION
 from ..schemas.errors import WordqeError
-from ..schemas.manifest import Commit, Manifest, Shard
+from ..schemas.manifest import CommitRecord, Manifest, Shard
 from .store import Store, in_threads
 
 MANIFEST = "manifest.json"
@@ -19,14 +19,18 @@ COMMITS = "_work/commits"
 def read_manifest(store: Store, paths: Iterable[str] = (SPARE_MANIFEST, MANIFEST)) -> Manifest | None:
     """The manifest as last saved, with the shards that were committed since."""
     manifest = next(filter(None, (saved_manifest(store, path) for path in paths)), None)
-    if manifest is None or manifest.complete:
-        return manifest
+    if manifest and not manifest.complete:
+        catch_up(store, manifest)
+    return manifest
+
+
+def catch_up(store: Store, manifest: Manifest) -> None:
+    """Adds the commit records that the manifest lacks."""
     present = store.stamps(COMMITS)
     later = [shard for shard in manifest.shards() if not manifest.commit(shard) and commit_path(shard) in present]
     for shard, content in zip(later, in_threads(store.read, map(commit_path, later)), strict=True):
         with suppress(ValidationError):
-            manifest.pairs[shard.pair].commits[shard.number] = Commit.model_validate_json(content or b"")
-    return manifest
+            manifest.pairs[shard.pair].add(shard.number, CommitRecord.model_validate_json(content or b""))
 
 
 def commit_path(shard: Shard) -> str:

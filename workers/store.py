@@ -81,6 +81,15 @@ class Store:
     def stamp(self, path: str) -> str:
         return _stamp(self._retry("read", path, lambda: self._fs.info(self._at(path))))
 
+    def stamp_if_any(self, path: str) -> str | None:
+        def stamp() -> str | None:
+            try:
+                return _stamp(self._fs.info(self._at(path)))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+        return self._retry("read", path, stamp)
+
     def write(self, path: str, content: bytes) -> None:
         if self.local:
             self.publish(self.draft(content), path)

@@ -1,0 +1,179 @@
+"""How a build is going, from its output folder alone."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
+
+from ..schemas.errors import WordqeError
+from ..schemas.manifest import Counts, Manifest, PairRecord
+from ..schemas.runs import IDLE, IN_FLIGHT, WORKING, Run, RunTotals
+from ..schemas.status import MOST_POINTS, Hours, PairStatus, Point, State, Status
+from ..workers.store import Store
+from . import hours, lease
+from .watcher import MISSED_BEATS, Driver, Watcher, all_runs
+
+_RESUME = "the same command resumes it"
+
+
+def status(folder: str | os.PathLike[str]) -> Status:
+    """Reads no rows and writes nothing. Later calls, from any thread, read only what has changed.
+
+    It waits a few seconds, once, if the driver is on another machine and seems silent: the clocks may differ.
+    """
+    watcher, lock = _watcher(Store(folder).url)
+    with lock:
+        return _status(watcher)
+
+
+@lru_cache(maxsize=8)
+def _watcher(url: str) -> tuple[Watcher, threading.Lock]:
+    return Watcher(Store(url)), threading.Lock()
+
+
+def _status(watcher: Watcher) -> Status:
+    # A driver writes these in the opposite order as it ends, so none is older than the one before.
+    driver, records = watcher.driver(), watcher.runs()
+    alive = driver is not None and driver.silence is not None and driver.silence < lease.EXPIRY
+    run = records.get(driver.token) if driver else None
+    live = run if alive and run and not run.ending else None
+    manifest, complete = watcher.manifest(
+        (driver and driver.token, alive, run.commits if run else alive and time.time())
+    )
+    if manifest is None and driver is None:
+        raise WordqeError(f"{watcher.store.url}: no build has written here; name a build's output folder")
+
+    runs = list(all_runs(manifest, records).values())
+    state, message = _state(driver if alive else None, run, complete)
+    counts = _counts(manifest) if manifest else Counts()
+    seconds = hours.spent(manifest, runs, live)
+    spent = hours.total(seconds.items())
+    committed = counts.rows_kept + sum(counts.rejects.values())
+    done = min(counts.rows_in, max(committed, live.rows[-1][1] if live and live.rows else 0))
+    rate = live.rows_per_second if live and state == "running" else None
+    projected = spent if state == "complete" else _project(manifest, seconds, live, done - committed)
+
+    # A run that was refused, or had nothing to do, is no part of the build's history.
+    history = [*_unrecorded(manifest), *(one for one in runs if one.seconds or one is live)] or runs
+    progressed = history[-1].progressed if history else None
+    return Status(
+        **dict(counts),
+        **dict(spent),
+        folder=watcher.store.url,
+        state=state,
+        phase=live.phase if live else None,
+        message=message,
+        notes=_notes(manifest),
+        rows_done=done,
+        rows_per_second=rate,
+        eta_seconds=0 if state == "complete" else (counts.rows_in - done) / rate if rate else None,
+        throughput=_throughput(history),
+        started=history[0].started if history else None,
+        last_progress=progressed,
+        seconds_since_progress=progressed and max(0, (driver.now if driver else time.time()) - progressed),
+        projected_gpu_hours=projected and projected.gpu_hours,
+        projected_cpu_worker_hours=projected and projected.cpu_worker_hours,
+        max_gpu_hours=run and run.max_gpu_hours,
+        budget_reached=bool(run and run.ending == "budget"),
+        hours_by_pair=hours.split(seconds, "pair"),
+        hours_by_stage=hours.split(seconds, "stage"),
+        hours_by_device=hours.split(seconds, "device"),
+        workers=live.workers if live else [],
+        pairs={name: _pair(pair) for name, pair in manifest.pairs.items()} if manifest else {},
+    )
+
+
+def _state(driver: Driver | None, run: Run | None, complete: bool) -> tuple[State, str | None]:
+    """`driver` is one that may still be alive. A complete dataset stays so if an addition to it was refused."""
+    if driver is None or (run and run.ending):
+        if complete:
+            return "complete", run and run.message
+        if run and run.message:
+            return "failed" if run.ending == "failed" else "interrupted", run.message
+        return "interrupted", f"the driver {'was stopped' if run and run.ending else 'is gone'}; {_RESUME}"
+    if driver.silence and driver.silence > MISSED_BEATS * lease.BEAT:
+        return "stalled", f"the driver has been silent for {driver.silence:.0f} s"
+    if run and (waited := run.updated - run.progressed) > run.patience:
+        doing = ", ".join(sorted({worker.activity for worker in run.workers}))
+        return (
+            "stalled",
+            f"no progress for {waited:.0f} s; {f'its workers are {doing}' if doing else 'it has no worker'}",
+        )
+    return "running", None
+
+
+def _project(manifest: Manifest | None, seconds: hours.Seconds, live: Run | None, flying_rows: int) -> Hours | None:
+    """What is spent, and the unfinished rows at the pace of the finished, on the kind of worker that was last used."""
+    if manifest is None:
+        return None
+    last = max(
+        (one for pair in manifest.pairs.values() for one in pair.commits.values()),
+        key=lambda one: one.finished,
+        default=None,
+    )
+    on_gpu = live.workers[0].on_gpu if live and live.workers else bool(last and last.on_gpu)
+    pace = hours.Pace(manifest, on_gpu)
+    flying = sum(took for account, took in seconds.items() if account.stage == IN_FLIGHT)
+    left = 0.0
+    for name, pair in manifest.pairs.items():
+        rows = pair.rows_in - pair.rows_kept - sum(pair.rejects.values())
+        if (cost := pace.seconds(name, rows)) is None and not flying_rows:
+            return None
+        left += rows * flying / flying_rows if cost is None else cost
+    left = max(0.0, left - flying)
+    # Workers that the driver can't keep fed will go on waiting.
+    if live and (working := sum(took for account, took in live.seconds if account.stage == WORKING)):
+        left *= 1 + sum(took for account, took in live.seconds if account.stage == IDLE) / working if last else 1
+    projected = hours.total(seconds.items())
+    projected.gpu_hours += on_gpu * left / 3600
+    projected.cpu_worker_hours += (not on_gpu) * left / 3600
+    return projected
+
+
+def _unrecorded(manifest: Manifest | None) -> list[RunTotals]:
+    """The shards that no recorded run built, as if they were one run's."""
+    commits = [one for pair in (manifest.pairs.values() if manifest else ()) for one in pair.commits.values()]
+    if not (commits := sorted((one for one in commits if one.held is None), key=lambda one: one.finished)):
+        return []
+    began, ended = commits[0].finished - hours.held(commits[0]), commits[-1].finished
+    done = accumulate(one.data.rows + one.rejects.rows for one in commits)
+    rows = [(began, 0), *zip((one.finished for one in commits), done, strict=True)]
+    return [RunTotals(started=began, updated=ended, progressed=ended, rows=rows)]
+
+
+def _throughput(runs: Sequence[RunTotals]) -> list[Point]:
+    totals: list[tuple[float, int]] = []
+    for run in runs:
+        base = totals[-1][1] - run.rows[0][1] if totals and run.rows else 0
+        for when, rows in run.rows:
+            if not totals or when > totals[-1][0]:
+                totals.append((when, base + rows))
+    totals = totals[:: -(len(totals) // MOST_POINTS + 1)][::-1]
+    rates = [(when, max(0, rows - before) / (when - then)) for (then, before), (when, rows) in pairwise(totals)]
+    return [Point(time=when, rows_per_second=rate) for when, rate in [(one[0], 0.0) for one in totals[:1]] + rates]
+
+
+def _pair(pair: PairRecord) -> PairStatus:
+    return PairStatus(
+        **dict(_counts(pair)),
+        min_similarity=pair.fingerprint.min_similarity if pair.fingerprint.similarity else None,
+        threshold=pair.fingerprint.threshold,
+        histograms=pair.histograms,
+        histogram_shards=len(pair.counted),
+    )
+
+
+def _notes(manifest: Manifest | None) -> list[str]:
+    pairs = manifest.pairs.values() if manifest else ()
+    if not (count := sum(commit.held is None for pair in pairs for commit in pair.commits.values())):
+        return []
+    return [
+        f"An earlier wordqe built {count:,} of the finished shards. Their hours are only those of their stages, "
+        "without loading, idle or lost time, and they are in no histogram."
+    ]
+
+
+def _counts(record: Counts) -> Counts:
+    return Counts(**{key: getattr(record, key) for key in Counts.model_fields})

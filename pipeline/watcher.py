@@ -1,0 +1,94 @@
+"""A build's records as another process sees them. It writes nothing, and reads again only what has changed."""
+
+import time
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from ..schemas.manifest import Manifest
+from ..schemas.runs import Run, RunTotals
+from ..workers.records import MANIFEST, SPARE_MANIFEST, catch_up, saved_manifest
+from ..workers.store import Store, in_threads
+from . import lease
+
+RUNS = "_work/runs"
+# A driver that has missed this many beats is silent.
+MISSED_BEATS = 3
+
+
+class Driver(NamedTuple):
+    """The last one to hold the lease."""
+
+    token: str
+    silence: float | None  # Seconds since its last beat, or None if it is known to have ended.
+    now: float  # On its clock, as far as that is known.
+
+
+class Watcher:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._manifests: dict[str, tuple[str | None, Manifest | None]] = {}
+        self._runs: dict[str, tuple[str, Run]] = {}
+        self._caught_up: object = None
+        self._skew = 0.0
+        self._outwaited: dict[str, Any] = {}
+
+    def driver(self) -> Driver | None:
+        """A beat that looks late or early is from a silent driver or a skewed clock. Waiting for the next one tells."""
+        if not (holder := lease.last_holder(self.store)):
+            return None
+        limit, began = MISSED_BEATS * lease.BEAT, time.monotonic()
+        if lease.is_here(holder):
+            self._skew = 0.0
+        elif not lease.has_ended(holder) and holder != self._outwaited and self._silence(holder) > limit:
+            self._outwaited = holder
+            while holder == self._outwaited and time.monotonic() - began < limit:
+                time.sleep(lease.BEAT / 10)
+                holder = lease.last_holder(self.store) or holder
+            if holder != self._outwaited:
+                self._skew = time.time() - holder["time"]
+        silence = None if lease.has_ended(holder) else self._silence(holder)
+        return Driver(holder.get("token", ""), silence, time.time() - self._skew)
+
+    def runs(self) -> dict[str, Run]:
+        """By their lease's token."""
+        stamps = self.store.stamps(RUNS)
+        known = {path: one for path, one in self._runs.items() if stamps.get(path) == one[0]}
+        changed = [path for path in stamps if path not in known]
+        for path, content in zip(changed, in_threads(self.store.read, changed), strict=True):
+            with suppress(ValidationError):
+                known[path] = stamps[path], Run.model_validate_json(content or b"")
+        self._runs = known
+        return {PurePosixPath(path).stem: run for path, (_, run) in known.items()}
+
+    def manifest(self, news: object) -> tuple[Manifest | None, bool]:
+        """With all commits, which are listed again only if `news` differs; and whether readers see it as complete."""
+        public = self._saved(MANIFEST)
+        if public and public.complete:
+            return public, True
+        manifest = self._saved(SPARE_MANIFEST) or public
+        if manifest and self._caught_up != (news := (news, [stamp for stamp, _ in self._manifests.values()])):
+            catch_up(self.store, manifest)
+            for name, pair in manifest.pairs.items():
+                pair.count([(name, pair)])
+            manifest.count(manifest.pairs.items())
+            self._caught_up = news
+        return manifest, False
+
+    def _saved(self, path: str) -> Manifest | None:
+        stamp = self.store.stamp_if_any(path)
+        if path not in self._manifests or self._manifests[path][0] != stamp:
+            self._manifests[path] = stamp, saved_manifest(self.store, path)
+        return self._manifests[path][1]
+
+    def _silence(self, holder: dict[str, Any]) -> float:
+        return float(abs(time.time() - self._skew - holder["time"]))
+
+
+def all_runs(manifest: Manifest | None, records: dict[str, Run]) -> dict[str, RunTotals]:
+    """Oldest first. A dataset that was copied without `_work/` has only the manifest's."""
+    found = [*(manifest.runs.items() if manifest else ()), *records.items()]
+    newest = dict(sorted(found, key=lambda one: one[1].updated))
+    return dict(sorted(newest.items(), key=lambda one: one[1].started))

@@ -1,0 +1,49 @@
+"""What a driver records of one run of a build. Times are seconds since 1970, on the driver's clock."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+# The pair of time that was spent on none in particular.
+SHARED = "shared"
+# A worker's time outside the stages. WORKING is all of that on shards, and includes IN_FLIGHT.
+LOADING, CHECKING, IDLE, WORKING, IN_FLIGHT, LOST = "loading", "checking", "idle", "working", "in_flight", "lost"
+
+
+class Account(NamedTuple):
+    pair: str
+    stage: str
+    device: str
+    on_gpu: bool
+
+
+class Worker(BaseModel):
+    device: str
+    on_gpu: bool
+    node: str = Field(description="Its host name")
+    activity: Literal["loading", "checking", "idle", "working"]
+    shards: dict[str, float] = Field(description="The share that is done of each shard in flight, by its name")
+    last_seen: float
+
+
+class RunTotals(BaseModel):
+    """The part that the manifest keeps."""
+
+    started: float
+    updated: float
+    progressed: float = Field(description="When it last got any further")
+    seconds: list[tuple[Account, float]] = Field(default=[], description="For which its workers were held")
+    rows: list[tuple[float, int]] = Field(default=[], description="Times, and the build's rows that were done by then")
+
+
+class Run(RunTotals):
+    """The record that a driver rewrites every few seconds."""
+
+    phase: str = ""
+    ending: Literal["complete", "interrupted", "budget", "failed"] | None = None
+    message: str | None = None
+    patience: float = Field(description="Seconds without progress after which it counts as stalled")
+    max_gpu_hours: float | None = None
+    commits: int = 0
+    rows_per_second: float | None = None
+    workers: list[Worker] = []
