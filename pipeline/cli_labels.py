@@ -51,6 +51,7 @@ def label(
     workers: flags.Workers = None,
     device: flags.Device = None,
     worker_timeout: flags.WorkerTimeout = None,
+    max_gpu_hours: flags.MaxGpuHours = None,
     show: flags.Show = 0,
 ) -> None:
     """Label MT that already exists. The same command resumes."""
@@ -129,7 +130,8 @@ def evaluate(
         print(json.dumps(asdict(found), indent=1))
         return
     heads = ["system", "side", "tags", "MCC", "F1-OK", "F1-BAD", "AUC", "r", "Brier", "BAD", "gold BAD", "best MCC"]
-    _print_table(heads, ([one.system, one.side, *astuple(one.scores)] for one in found.results))
+    scores = ([one.system, one.side, *astuple(one.scores), *one.mcc_interval] for one in found.results)
+    _print_table([*heads, "MCC 95% from", "to"], scores)
     if rows := [
         [one.system, one.side, one.baseline, *astuple(one.difference)] for one in found.results if one.difference
     ]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..schemas.errors import WordqeError
 from ..workers.labelled import LABELS, Labelled, check_threshold, tags_of
-from ..workers.scores import Difference, Scores, Tags, compare, score
+from ..workers.scores import Difference, Numbers, Scores, Tags, difference, interval, resampled_mcc, score
 from ..workers.tagged import SIDES, Sentence, read_tagged
 from .dataset import is_dataset
 
@@ -25,6 +25,7 @@ class Result:
     scores: Scores
     baseline: str | None  # the first system that tags this side
     difference: Difference | None
+    mcc_interval: tuple[float, float]  # 95%, under a bootstrap over sentences
 
 
 @dataclass(frozen=True)
@@ -66,20 +67,22 @@ def evaluate(
     results = []
     for side in SIDES:
         wanted = _flat(truth, keys, side)
-        first: tuple[str, Tags] | None = None
+        first: tuple[str, float, Numbers] | None = None
         for name, rows in found.items():
             if wanted is None or (tags := _flat(rows, keys, side)) is None:
                 continue
-            soft = None
-            if side == "mt" and all(rows[key].scores is not None for key in keys):
-                soft = np.concatenate([rows[key].scores or [] for key in keys])
-                tags = tags if threshold is None else soft > threshold
-            elif side == "mt" and threshold is not None:
-                say(f"{name} keeps its own tags, since --threshold needs soft labels for every sentence")
-            lengths = np.array([len(truth[key].tags[side]) for key in keys])
-            difference = compare(wanted, tags, first[1], lengths) if first else None
-            results.append(Result(name, side, score(wanted, tags, soft), first[0] if first else None, difference))
-            first = first or (name, tags)
+            scored = all(side in rows[key].scores for key in keys)
+            soft = np.concatenate([rows[key].scores[side] for key in keys]) if scored else None
+            if side == "mt" and threshold is not None:
+                if soft is None:
+                    say(f"{name} keeps its own tags, since --threshold needs soft labels for every sentence")
+                else:
+                    tags = soft > threshold
+            scores = score(wanted, tags, soft)
+            samples = resampled_mcc(wanted, tags, np.array([len(truth[key].tags[side]) for key in keys]))
+            gain = difference(scores.mcc - first[1], samples - first[2]) if first else None
+            results.append(Result(name, side, scores, first[0] if first else None, gain, interval(samples)))
+            first = first or (name, scores.mcc, samples)
     if not results:
         raise WordqeError(f"{gold} and the systems have no tags in common; check that they tag the same text")
     return Evaluation(len(keys), len(truth) - len(keys), results)
@@ -108,7 +111,7 @@ def _read(
                 f"{path}, line {line} of {name}",
                 {"src": src, "mt": mt},
                 {"mt": ok} | ({"gap": gaps} if label == "ter_ok" else {}),
-                scores,
+                {} if scores is None else {"mt": scores},
             )
             for (key, name, line, src, mt, gaps), ok, scores in zip(
                 shared, tags.to_pylist(), soft.to_pylist(), strict=True

@@ -152,6 +152,7 @@ class Resources(BaseModel):
     workers: int | None = Field(default=None, ge=1, description="By default one per GPU, or sized to the cores")
     device: Literal["gpu", "cpu"] | None = Field(default=None, description="By default, GPUs if there are any")
     worker_timeout: float = Field(default=600, gt=0, description="Seconds without progress until a worker is ended")
+    max_gpu_hours: float | None = Field(default=None, gt=0, allow_inf_nan=False, description="Of all its runs together")
 
 
 def validated(model: type[_M], values: Mapping[str, Any], flags: Container[str] = ()) -> _M:

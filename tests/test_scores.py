@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from wordqe.workers.scores import compare, default_cut, mcc_by_threshold, score
+from wordqe.workers.scores import default_cut, difference, mcc_by_threshold, resampled_mcc, score
+
+
+def compare(gold, tags, baseline, lengths):
+    gain = score(gold, tags).mcc - score(gold, baseline).mcc
+    return difference(gain, resampled_mcc(gold, tags, lengths) - resampled_mcc(gold, baseline, lengths))
 
 
 def noisy(count=3000, seed=0):

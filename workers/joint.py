@@ -1,7 +1,7 @@
 """The encoder's input for labelling: `<s> MT </s> source </s> reference </s>` or another order, word by word."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,10 +9,8 @@ from ..schemas.errors import WordqeError
 from ..schemas.settings import Settings
 from .architectures import ENCODERS, check_architecture, position_count
 from .hub import pretrained
-from .subwords import Subwords
+from .subwords import REMEMBERED_WORDS, Subwords
 from .words import unspaced
-
-_REMEMBERED_WORDS = 1 << 17
 
 
 class Joint(NamedTuple):
@@ -39,7 +37,6 @@ class Joiner:
         self.subwords, self.longest = Subwords(tokenizer), position_count(config)
         self.order = settings.order.split("-")
         self.first, self.separator = tokenizer.cls_token_id, tokenizer.sep_token_id
-        self.bare_space = self.subwords.tokenizer.backend_tokenizer.token_to_id("▁")
         self.source, self.target = (self._pieces_in(language) for language in (settings.src_lang, settings.tgt_lang))
 
     def __call__(self, mt_words: Sequence[str], src_words: Sequence[str], ref_words: Sequence[str]) -> Joint:
@@ -50,13 +47,4 @@ class Joiner:
         return Joint(ids, [*map(len, mt)], [*map(len, src)], [*map(len, ref)])
 
     def _pieces_in(self, language: str) -> Callable[[str], list[int]]:
-        # Where no space stands before a word in running text, the encoder should not be shown one.
-        dropped = self.bare_space if unspaced(language) else None
-
-        @lru_cache(maxsize=_REMEMBERED_WORDS)
-        def pieces(word: str) -> list[int]:
-            [ids] = self.subwords([word])
-            # A word of only zero-width characters has no subword, and still needs a vector.
-            return [token for token in ids if token != dropped] or [self.subwords.unknown]
-
-        return pieces
+        return lru_cache(REMEMBERED_WORDS)(partial(self.subwords.of_word, spaced=not unspaced(language)))

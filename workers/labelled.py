@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ..schemas.columns import DATA
 from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
+from ..schemas.manifest import Shard
 from . import parts
 from .records import MANIFEST, read_manifest
 from .scores import default_cut
@@ -20,12 +21,12 @@ _SOFT = {"ot_ok": "ot_soft", "ok_prob": "ok_prob"}
 
 
 class Labelled:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], allow_incomplete: bool = False) -> None:
         self.store = Store(folder)
         manifest = read_manifest(self.store, [MANIFEST])
         if manifest is None:
             raise WordqeError(f"{self.store.url}: not a wordqe dataset; give the folder that holds manifest.json")
-        if not manifest.complete:
+        if not (manifest.complete or allow_incomplete):
             raise WordqeError(f"{self.store.url}: the build is not complete; run its command again to finish it")
         self.manifest = manifest
 
@@ -38,12 +39,13 @@ class Labelled:
 
     def tables(self, pair: str, only: str | None = None) -> Iterator[pa.Table]:
         """The pair's rows, or `only` those of one input."""
-        record = self.manifest.pairs[pair]
-        for shard in (shard for shard in record.shards(pair) if only in (None, shard.input)):
-            content = self.store.read(shard.path("data")) or b""
-            if hashlib.sha256(content).hexdigest() != record.commits[shard.number].data.sha256:
-                raise WordqeError(f"{self.store.url}/{shard.path('data')}: missing or damaged; see `wordqe verify`")
-            yield parts.decode(content)
+        return (self.table(shard) for shard in self.manifest.pairs[pair].shards(pair) if only in (None, shard.input))
+
+    def table(self, shard: Shard, columns: list[str] | None = None) -> pa.Table:
+        content, commit = self.store.read(shard.path("data")) or b"", self.manifest.commit(shard)
+        if not commit or hashlib.sha256(content).hexdigest() != commit.data.sha256:
+            raise WordqeError(f"{self.store.url}/{shard.path('data')}: missing or damaged; see `wordqe verify`")
+        return parts.decode(content, columns)
 
     def whole(self, pair: str) -> pa.Table:
         return pa.concat_tables(self.tables(pair)).cast(DATA)

@@ -21,8 +21,8 @@ def encode(table: pa.Table, staged: bool = False) -> bytes:
     return bytes(sink.getvalue())
 
 
-def decode(content: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)
+def decode(content: bytes, columns: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(columns, use_threads=False)
 
 
 def describe(content: bytes, rows: int) -> Part:

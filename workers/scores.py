@@ -81,21 +81,23 @@ def default_cut(batches: Iterable[Numbers]) -> float:
     return float(min(_CUTS[np.isclose(expected, expected.max())], key=lambda cut: abs(cut - 0.5)))
 
 
-def compare(gold: Tags, tags: Tags, baseline: Tags, lengths: Numbers) -> Difference:
-    """Resamples whole sentences, of these `lengths`, the same ones for both systems."""
-    count = len(lengths)
-    cell = 4 * np.repeat(np.arange(count), lengths) + 2 * gold
-    ours, theirs = (np.bincount(cell + each, minlength=4 * count).reshape(-1, 4) for each in (tags, baseline))
+def resampled_mcc(gold: Tags, tags: Tags, lengths: Numbers, resamples: int = _RESAMPLES, seed: int = 0) -> Numbers:
+    """MCC on test sets drawn from these sentences, of these `lengths`. A seed draws the same for every system."""
+    count, random = len(lengths), np.random.default_rng(seed)
+    cells = np.bincount(4 * np.repeat(np.arange(count), lengths) + 2 * gold + tags, minlength=4 * count).reshape(-1, 4)
+    draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(resamples))
+    return _mcc(np.array([times @ cells for times in draws]).T)
 
-    def difference(times: Numbers) -> float:
-        return float(_mcc(times @ ours) - _mcc(times @ theirs))
 
-    random = np.random.default_rng(0)
-    draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
-    samples = np.array([*map(difference, draws)])
-    tail = min(int((samples <= 0).sum()), int((samples >= 0).sum()))
+def interval(samples: Numbers) -> tuple[float, float]:
+    """Where 95% of them lie."""
     low, high = np.quantile(samples, [0.025, 0.975]).tolist()
-    return Difference(difference(np.ones(count)), low, high, min(2 * (tail + 1) / (_RESAMPLES + 1), 1))
+    return low, high
+
+
+def difference(gain: float, resampled_gains: Numbers) -> Difference:
+    tail = min(int((resampled_gains <= 0).sum()), int((resampled_gains >= 0).sum()))
+    return Difference(gain, *interval(resampled_gains), min(2 * (tail + 1) / (len(resampled_gains) + 1), 1))
 
 
 def _confusions(gold: Tags, soft: Numbers, thresholds: Numbers) -> Numbers:

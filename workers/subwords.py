@@ -5,6 +5,7 @@ from typing import Any
 
 from ..schemas.errors import WordqeError
 
+REMEMBERED_WORDS = 1 << 17
 _FEWEST_PIECES = 20
 
 
@@ -25,6 +26,13 @@ class Subwords:
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text's ids, with none added at the ends."""
         return [ids if self.control.isdisjoint(ids) else self._spelled_out(ids) for ids in self._encode(texts)]
+
+    def of_word(self, word: str, spaced: bool) -> list[int]:
+        """Where no space stands before a word in running text, the encoder should not be shown one."""
+        [ids] = self([word])
+        dropped = None if spaced else self.tokenizer.backend_tokenizer.token_to_id("▁")
+        # A word of only zero-width characters has no subword, and still needs a vector.
+        return [token for token in ids if token != dropped] or [self.unknown]
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         if self.tokenizer.is_fast:

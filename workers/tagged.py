@@ -3,13 +3,19 @@
 import json
 import os
 import re
+import tarfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..schemas.errors import WordqeError
 
 SIDES = ("mt", "gap", "source")
+KEY_PREFIXES = {"mt": "", "gap": "gap_", "source": "source_"}  # of `tags` and `ok_prob` in JSON Lines
 FURTHER_REFERENCE = re.compile(r"ref\d+")
 REFERENCE_ENDINGS = ("ref", "pe")  # the first that exists is the reference
 _TAGS = {"OK": True, "BAD": False}
@@ -24,7 +30,7 @@ class Sentence:
     where: str
     words: dict[str, list[str]] = field(default_factory=dict)
     tags: dict[str, list[bool]] = field(default_factory=dict)
-    scores: list[float] | None = None  # for the MT words
+    scores: dict[str, list[float]] = field(default_factory=dict)
 
     def settle(self, words: dict[str, list[str]]) -> None:
         """Parts alternating gap and word tags, and refuses tags that don't match these words."""
@@ -32,8 +38,7 @@ class Sentence:
             tags = self.tags["mt"]
             if len(tags) == 2 * len(words["mt"]) + 1:
                 self.tags |= {"mt": tags[1::2], "gap": tags[::2]}
-        counts = [(side, len(tags)) for side, tags in self.tags.items()]
-        for side, count in counts + ([] if self.scores is None else [("mt", len(self.scores))]):
+        for side, count in [(side, len(each)) for side, each in (*self.tags.items(), *self.scores.items())]:
             text = "src" if side == "source" else "mt"
             if text in words and count != len(words[text]) + (side == "gap"):
                 raise WordqeError(
@@ -43,7 +48,7 @@ class Sentence:
 
 
 def read_tagged(path: str | os.PathLike[str], expected: int = 0) -> list[Sentence]:
-    """A JSON Lines file, a file of tags with any texts of the same name beside it, or an MLQE-PE folder.
+    """A JSON Lines file, a file of tags with any texts of the same name beside it, or an MLQE-PE folder or archive.
 
     Blank lines at the end are empty sentences as far as the texts, or the `expected` count, reach.
     """
@@ -51,12 +56,42 @@ def read_tagged(path: str | os.PathLike[str], expected: int = 0) -> list[Sentenc
     if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
         sentences = [_record(line, f"{path}, line {number}") for number, line in _lines(path) if line]
     else:
-        sentences = _mlqe(path, expected)
+        with unpacked(path) as found:
+            sentences = _mlqe(found, expected)
+        for sentence in sentences if found != path else ():
+            sentence.where = sentence.where.replace(str(found), str(path))
     if not sentences:
         raise WordqeError(f"{path}: no tagged sentences; give JSON Lines, a .tags file or an MLQE-PE folder")
     for sentence in sentences:
         sentence.settle(sentence.words)
     return sentences
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith((".tar.gz", ".tgz", ".tar"))
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """The folder inside one of the archives in which MLQE-PE comes. Any other path stays as it is."""
+    if not is_archive(path):
+        yield path
+        return
+    with TemporaryDirectory() as scratch:
+        try:
+            with tarfile.open(path) as archive:
+                archive.extractall(scratch, filter="data")
+        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+            raise WordqeError(
+                f"{path}: can't unpack it: {getattr(error, 'strerror', None) or 'it is damaged'}"
+            ) from None
+        folders = {file.parent for file in Path(scratch).rglob("[!.]*.mt")}
+        if len(folders) != 1:
+            raise WordqeError(f"{path}: has .mt files in {len(folders)} folders; unpack it, and name the one you want")
+        try:
+            yield (folder := folders.pop())
+        except WordqeError as error:
+            raise WordqeError(str(error).replace(str(folder), str(path))) from None
 
 
 def text_files(path: Path) -> dict[str, Path]:
@@ -140,19 +175,21 @@ def _record(line: str, where: str) -> Sentence:
         record = json.loads(line)
     except (ValueError, RecursionError):
         record = None
+    if isinstance(record, dict) and "tags" not in record and "error" in record:
+        raise WordqeError(f"{where}: has no tags ({str(record['error'])[:200]}); leave it out of every file")
     if not isinstance(record, dict) or "tags" not in record:
         raise WordqeError(f"{where}: expected one JSON object with `mt` and `tags` on each line")
     sentence = Sentence(where)
     for name in (*_TEXTS, *sorted(filter(FURTHER_REFERENCE.fullmatch, record))):
         if (text := record.get(f"{name}_words", record.get(name))) is not None:
             sentence.words[name] = [*map(str, _items(text, where))]
-    for side, key in zip(SIDES, ("tags", "gap_tags", "source_tags"), strict=True):
-        if key in record:
-            sentence.tags[side] = _tags(_items(record[key], where), where)
-    if (scores := record.get("ok_prob")) is not None:
-        if not isinstance(scores, list) or not all(isinstance(one, int | float) and 0 <= one <= 1 for one in scores):
-            raise WordqeError(f"{where}: `ok_prob` must be a list of numbers from 0 to 1")
-        sentence.scores = scores
+    for side, prefix in KEY_PREFIXES.items():
+        if f"{prefix}tags" in record:
+            sentence.tags[side] = _tags(_items(record[f"{prefix}tags"], where), where)
+        if (scores := record.get(f"{prefix}ok_prob")) is not None:
+            if not isinstance(scores, list) or not all(isinstance(x, int | float) and 0 <= x <= 1 for x in scores):
+                raise WordqeError(f"{where}: `{prefix}ok_prob` must be a list of numbers from 0 to 1")
+            sentence.scores[side] = scores
     return sentence
 
 

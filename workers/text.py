@@ -1,6 +1,5 @@
 """The stages that work on text and need no device. Each takes a table and returns new columns for its rows."""
 
-import re
 from functools import lru_cache
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ from .edits import ter_tags
 from .joint import joiner_for
 from .prompts import prompt_for
 from .surface import surface
-from .words import Splitter
+from .words import Splitter, between_spaces
 
 IDS = pa.list_(pa.int32())
 _REASON = ("reason", pa.string())
@@ -44,7 +43,7 @@ def read_translations(rows: pa.Table, settings: Settings) -> pa.Table:
 def split_words(rows: pa.Table, settings: Settings) -> pa.Table:
     """The three texts to their words, the TER baseline, the encoder's input, and the words' surface features."""
     languages, join = (settings.src_lang, settings.tgt_lang, settings.tgt_lang), joiner_for(settings)
-    splitters = [_between_spaces if settings.pretokenized else _splitter(language).spans for language in languages]
+    splitters = [between_spaces if settings.pretokenized else _splitter(language).spans for language in languages]
     results = []
     for texts in zip(*(rows[name].to_pylist() for name in ("src", "mt", "ref")), strict=True):
         spans = [split(text) for split, text in zip(splitters, texts, strict=True)]
@@ -63,7 +62,3 @@ def split_words(rows: pa.Table, settings: Settings) -> pa.Table:
         results.append((reason, src, mt, ref, spans[1], *ter_tags(mt, ref), *joint))
     made = pa.Table.from_struct_array(pa.array(results, pa.struct(_WORDS)))
     return made.append_column("surface", surface(made))
-
-
-def _between_spaces(text: str) -> list[tuple[int, int]]:
-    return [match.span() for match in re.finditer(r"\S+", text)]

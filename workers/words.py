@@ -1,5 +1,6 @@
 """Words as spans of a text: Moses's rules, with a segmenter for each script that uses no spaces."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -19,6 +20,7 @@ _SCRIPTS = {
     "khmer": r"\p{Khmer}",
     "other": r"\p{Thai}\p{Lao}\p{Myanmar}",
 }
+_UNSPACED_LETTER = regex.compile(f"[{''.join(_SCRIPTS.values())}]")
 _INDIC = r"[[\u0900-\u0dff]&&[\p{L}\p{M}]]"  # Devanagari to Sinhala
 # What Moses is not given: a run of an unspaced script, bounded because segmenters refuse very long input;
 # a symbol of several code points, such as an emoji; and a full stop or hyphen that touches an Indic letter.
@@ -41,6 +43,15 @@ _LETTER = "א"  # One that Moses knows, without case, and in none of its abbrevi
 def unspaced(lang: str) -> bool:
     """Whether the language is written without spaces between its words."""
     return _base(lang) in _UNSPACED_LANGUAGES
+
+
+def in_unspaced_script(word: str) -> bool:
+    return bool(_UNSPACED_LETTER.match(word))
+
+
+def between_spaces(text: str) -> list[tuple[int, int]]:
+    """The spans of a text that is already split into words."""
+    return [match.span() for match in re.finditer(r"\S+", text)]
 
 
 def splitter_version(lang: str) -> str:
