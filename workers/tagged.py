@@ -142,6 +142,11 @@ def _trimmed(lines: list[tuple[int, str]], keep: int) -> list[tuple[int, str]]:
     return lines[: max([keep, *(number for number, line in lines if line)])]
 
 
+def lines_beside(file: Path, sentences: list[Sentence], tags: Path) -> list[tuple[int, str]]:
+    """The numbered lines of a file that has one for each of the sentences in `tags`."""
+    return _aligned(file, _lines(file), sentences, tags)
+
+
 def _aligned(file: Path, lines: list[tuple[int, str]], sentences: list[Sentence], tags: Path) -> list[tuple[int, str]]:
     lines = _trimmed(lines, len(sentences))
     if len(lines) != len(sentences):

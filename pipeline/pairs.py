@@ -1,0 +1,66 @@
+"""Users' files as pairs of texts, for the commands of the training job."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..schemas.columns import Reason
+from ..schemas.errors import WordqeError
+from ..schemas.inputs import Corpus
+from ..schemas.languages import Pair, parse_pair
+from ..workers.tagged import is_archive, text_files, unpacked
+from . import ingest
+from .ingest.headers import NoColumn
+from .ingest.rows import FAULTS, read_rows
+from .ingest.sources import Source, find_sources
+
+_CHUNK_ROWS = 100_000
+_UNREADABLE = {
+    FAULTS.index(Reason.INVALID_BYTES): "its bytes are not text in this encoding; see --encoding",
+    FAULTS.index(Reason.MALFORMED): "its fields don't match the table's columns",
+}
+
+
+def parallel(corpus: Corpus, pair: str, exclude: Sequence[str] = (), check: bool = True) -> Iterator[tuple[str, str]]:
+    """The sources and references that a build would hand to its filter."""
+    languages = parse_pair(pair)
+    inputs = ingest.survey([corpus], languages)
+    if check and (wrong := next(filter(None, map(ingest.check_languages, inputs)), None)):
+        raise WordqeError(f"{wrong} (--no-check goes on all the same)")
+    for shard in ingest.shards(inputs, _CHUNK_ROWS, ingest.read_exclusions(exclude, languages) if exclude else None):
+        yield from zip(shard.rows["src"].to_pylist(), shard.rows["ref"].to_pylist(), strict=True)
+
+
+def is_mlqe(corpus: Corpus) -> bool:
+    path = Path(corpus.files[0])
+    return len(corpus.files) == 1 and (path.is_dir() or is_archive(path))
+
+
+def translated(corpus: Corpus, pair: str | None) -> Iterator[tuple[str, str, str | None]]:
+    """Every row's source and MT, and why it can't be read, if so. Files that don't line up give no row at all."""
+    with unpacked(Path(corpus.files[0])) as path:
+        if is_mlqe(corpus):
+            texts = text_files(path)
+            if "src" not in texts:
+                raise WordqeError(f"{texts['mt']} has no .src file beside it")
+            corpus = corpus.model_copy(update={"files": (str(texts["src"]), str(texts["mt"]))})
+        for one in ingest.survey([corpus], parse_pair(pair) if pair else ("und", "und"), _with_mt):
+            for rows in read_rows(one.source, one.rows):
+                faults = map(_UNREADABLE.get, rows["fault"].to_pylist())
+                yield from zip(rows["src"].to_pylist(), rows["ref"].to_pylist(), faults, strict=True)
+
+
+def _with_mt(corpus: Corpus, pair: Pair) -> list[Source]:
+    """A table's `mt` column comes before any other that may hold a translation."""
+
+    def chosen(source: Source) -> Source:
+        for name in () if corpus.columns or source.format in ("lines", "tmx") else ("src", "source", pair[0]):
+            named = replace(source, corpus=corpus.model_copy(update={"columns": (name, "mt")}))
+            try:
+                next(read_rows(named, 1), None)
+            except NoColumn:
+                continue
+            return named
+        return source
+
+    return [*map(chosen, find_sources(corpus, pair))]

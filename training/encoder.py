@@ -1,0 +1,82 @@
+"""A transformers encoder that trains without padding, and without touching the vocabulary that the data lacks."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AttentionInterface
+
+from ..schemas.settings import Model
+from ..workers import hub
+from ..workers.architectures import ENCODERS, check_architecture, position_count
+from ..workers.batches import Packed
+from ..workers.device import upload
+from ..workers.vectors import mask_of
+
+_ATTENTION = "wordqe_packed"
+
+
+def load_encoder(model: Model) -> Any:
+    check_architecture(model.name, hub.pretrained("AutoConfig", model), ENCODERS)
+    return hub.weights("AutoModel", model, add_pooling_layer=False, dtype=torch.float32, attn_implementation=_ATTENTION)
+
+
+def encode(encoder: Any, batch: Packed) -> Tensor:
+    """Hidden states [tokens, width]. The sequences go through as one, and are parted only to attend."""
+    real = mask_of(batch.host_lengths)
+    grid = [upload(part, batch.ids.device) for part in (real, np.flatnonzero(real))]
+    positions = batch.positions + encoder.config.max_position_embeddings - position_count(encoder.config)
+    states: Tensor = encoder(input_ids=batch.ids[None], position_ids=positions[None], grid=grid).last_hidden_state[0]
+    return states
+
+
+def _attend(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, **given: Any
+) -> tuple[Tensor, None]:
+    real, cells = given["grid"]
+
+    def spread(packed: Tensor) -> Tensor:
+        """[1, heads, tokens, size] to [sequences, heads, longest, size]."""
+        tokens = packed[0].transpose(0, 1)
+        padded = tokens.new_zeros(real.numel(), *tokens.shape[1:]).index_copy_(0, cells, tokens)
+        return padded.unflatten(0, real.shape).transpose(1, 2)
+
+    mixed = functional.scaled_dot_product_attention(
+        spread(query), spread(key), spread(value), real[:, None, None], given["dropout"], scale=given["scaling"]
+    )
+    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, cells)[None], None
+
+
+AttentionInterface.register(_ATTENTION, _attend)
+
+
+class UsedEmbeddings(nn.Module):
+    """Embeddings of which only the rows `used` are parameters.
+
+    Adam never moves a row that has had no gradient, so this trains to the same weights, at a fraction of the cost:
+    in a multilingual encoder, most parameters are rows for other languages.
+    """
+
+    table: Tensor
+    used: Tensor
+    slots: Tensor
+
+    def __init__(self, embeddings: nn.Embedding, used: Iterable[int]) -> None:
+        super().__init__()
+        table, ids = embeddings.weight.detach(), torch.tensor(sorted({*used}))
+        slots = torch.full((len(table),), -1).index_copy_(0, ids, torch.arange(len(ids)))
+        for name, buffer in ("table", table), ("used", ids), ("slots", slots):
+            self.register_buffer(name, buffer, persistent=False)
+        self.weight = nn.Parameter(table[ids])
+        self.register_state_dict_post_hook(_whole_table)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        slots = self.slots[ids]
+        return torch.where(slots[..., None] < 0, self.table[ids], functional.embedding(slots.clamp(0), self.weight))
+
+
+def _whole_table(module: UsedEmbeddings, state: dict[str, Tensor], prefix: str, _: object) -> None:
+    state[f"{prefix}weight"] = module.table.index_copy_(0, module.used, module.weight.detach())

@@ -1,0 +1,85 @@
+"""What a model makes of rows, and how well that agrees with their labels."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..schemas.errors import WordqeError
+from ..workers.batches import TokenBudget
+from ..workers.scores import default_cut, mcc_by_threshold
+from .estimator import Logits
+from .examples import Batch, Framer
+from .rows import Floats, Links, Row
+
+_THRESHOLDS = np.arange(1, 100) / 100
+# Two words are linked if each is this likely, on average, to lie in the other's span (Nagata et al., 2020).
+_LINKED = 0.4
+
+
+class Estimate(NamedTuple):
+    chances: Floats  # of being OK, laid out like a row's `targets`
+    links: Links | None
+
+
+@torch.no_grad()
+def estimate(
+    network: Callable[[Batch], Logits], framer: Framer, rows: Sequence[Row], marks: bool, device: torch.device
+) -> list[Estimate]:
+    """With `marks`, each word of a row takes a pass of its own."""
+    asked = [(at, word) for at, row in enumerate(rows) for word in range(len(row.mt) + len(row.src) if marks else 1)]
+    lengths = np.array([framer.length(row, marks) for row in rows], np.int64)[[at for at, _ in asked]]
+    chances = [np.full_like(row.targets, np.nan) for row in rows]
+    linked = [np.zeros((len(row.src), len(row.mt)) if marks else 0, np.float32) for row in rows]
+
+    def answer(indices: np.ndarray) -> tuple[list[np.ndarray], Tensor, Tensor]:
+        questions = (asked[index] for index in indices)
+        examples = [framer.marked(rows[at], word) if marks else framer.whole(rows[at]) for at, word in questions]
+        logits = network(Batch.of(examples, device))
+        return [one.places for one in examples], logits.tags.sigmoid(), _inside(logits.spans)
+
+    # Listed first, so that copying one batch's answers doesn't hold up the next batch.
+    for indices, (places, tags, inside) in list(TokenBudget(device).map(answer, lengths)):
+        if not (tags.isfinite().all() and inside.isfinite().all()):
+            raise WordqeError("the model gave values that are not numbers; try precision fp32")
+        parted = np.split(tags.cpu().numpy(), np.cumsum([*map(len, places)])[:-1])
+        for index, where, values, words in zip(indices, places, parted, inside.cpu().numpy(), strict=True):
+            at, word = asked[index]
+            chances[at][where] = values
+            if marks:
+                count = len(rows[at].mt)
+                line = linked[at][:, word] if word < count else linked[at][word - count]
+                line += words[: len(line)] / 2
+    return [Estimate(one, both > _LINKED if marks else None) for one, both in zip(chances, linked, strict=True)]
+
+
+def _inside(spans: Tensor) -> Tensor:
+    """[examples, words]: the chance that the span starts no later than a word, and ends no earlier."""
+    starts, ends = spans.softmax(1)[:, 1:].unbind(2)
+    return starts.cumsum(1) * ends.flip(1).cumsum(1).flip(1)
+
+
+def best_thresholds(
+    rows: Sequence[Row], estimates: Sequence[Estimate], sides: Iterable[str], fixed: float | None
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each side's threshold, and its MCC there."""
+    thresholds, mccs, choices = {}, {}, _THRESHOLDS if fixed is None else np.array([fixed])
+    for side in sides:
+        both = np.hstack(
+            [np.stack([r.targets, e.chances])[:, r.place(side)] for r, e in zip(rows, estimates, strict=True)]
+        )
+        targets, chances = both[:, ~np.isnan(both[0])]
+        # The cut makes tags of `ok_prob`, and leaves tags as they are.
+        found = mcc_by_threshold(targets > default_cut([targets]), chances, choices)
+        ties = choices[found == found.max()]
+        thresholds[side], mccs[side] = float(ties[len(ties) // 2]), float(found.max())
+    return thresholds, mccs
+
+
+def link_f1(rows: Sequence[Row], estimates: Sequence[Estimate]) -> float:
+    both = [
+        (r.links, e.links) for r, e in zip(rows, estimates, strict=True) if r.links is not None and e.links is not None
+    ]
+    return float(2 * sum((a & b).sum() for a, b in both) / max(sum(a.sum() + b.sum() for a, b in both), 1))

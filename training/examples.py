@@ -1,0 +1,117 @@
+"""A row as the encoder reads it, `<s> MT </s> source </s>`, perhaps with one word between ¶ marks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from ..workers.batches import Integers, Packed, starts_of
+from ..workers.device import upload
+from ..workers.subwords import REMEMBERED_WORDS, Subwords
+from ..workers.tagged import SIDES
+from ..workers.words import in_unspaced_script
+from .rows import Floats, Row
+
+MARK = "¶"
+UNKNOWN = -100  # what cross-entropy ignores
+_NO_TOKENS = np.zeros((2, 0), np.int64)
+
+
+class Example(NamedTuple):
+    """A word is known by its first and last token, and a gap by the tokens on either side of it."""
+
+    ids: Sequence[int]
+    sites: Integers  # [3, sites]: the side, and the two tokens, of each word or gap to tag
+    places: Integers  # of the sites in the row's `targets`
+    targets: Floats
+    words: Integers = _NO_TOKENS  # [2, words]: the marked one, `<s>` for none, and those of the other sentence
+    span: tuple[int, int] = (UNKNOWN, UNKNOWN)  # its first and last among the words after the marked one
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Examples on the device, with their tokens counted through the whole batch."""
+
+    packed: Packed
+    sites: Tensor  # [3, sites]
+    targets: Tensor  # [sites]
+    words: Tensor  # [2, examples, words], padded with -1
+    spans: Tensor  # [examples, 2]
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], device: torch.device) -> "Batch":
+        packed = Packed.of(pa.array([one.ids for one in examples], pa.list_(pa.int64())), device)
+        starts = starts_of(packed.host_lengths)
+        sites = np.hstack([one.sites for one in examples])
+        sites[1:] += starts.repeat([len(one.targets) for one in examples])
+        words = np.full((2, len(examples), max(one.words.shape[1] for one in examples)), -1)
+        for number, one in enumerate(examples):
+            words[:, number, : one.words.shape[1]] = one.words + starts[number]
+        parts = sites, np.concatenate([one.targets for one in examples]), words, np.array([e.span for e in examples])
+        return cls(packed, *(upload(part, device) for part in parts))
+
+
+class Framer:
+    """The words of a row are numbered through the MT and then the source."""
+
+    def __init__(self, tokenizer: Any, longest: int, sides: Iterable[str]) -> None:
+        subwords = Subwords(tokenizer)
+        self.pieces = lru_cache(REMEMBERED_WORDS)(lambda word: subwords.of_word(word, not in_unspaced_script(word)))
+        self.first, self.separator, self.mark = [tokenizer.cls_token_id], [tokenizer.sep_token_id], self.pieces(MARK)
+        self.longest, self._wanted = longest, np.isin(SIDES, [*sides])
+
+    def length(self, row: Row, marked: bool) -> int:
+        return sum(map(len, self._units(row))) + 2 * marked * len(self.mark)
+
+    def fits(self, row: Row, marked: bool) -> bool:
+        return self.length(row, marked) <= self.longest
+
+    def whole(self, row: Row) -> Example:
+        units = self._units(row)
+        return self._example(row, units, self._bounds(units))
+
+    def marked(self, row: Row, word: int, random: np.random.Generator | None = None) -> Example:
+        """Asks for one word's tag and span. With `random`, the example has one of the right spans too."""
+        count, units = len(row.mt), self._units(row)
+        unit = word + 1 + (word >= count)
+        units[unit] = self.mark + units[unit] + self.mark
+        bounds = self._bounds(units)
+        bounds[:, unit] += len(self.mark), -len(self.mark)
+        other = range(count + 2, len(units) - 1) if word < count else range(1, count + 1)
+        # An MT word answers for the gap before it, and the last one for the gap after it too.
+        gaps = np.minimum(np.arange(count + 1), max(count - 1, 0))
+        asked = np.concatenate([np.arange(count), gaps, count + np.arange(len(row.src))]) == word
+        example = self._example(row, units, bounds, asked)._replace(words=bounds[:, [unit, 0, *other]])
+        if random is None or row.links is None:
+            return example
+        return example._replace(span=_span(row.links[:, word] if word < count else row.links[word - count], random))
+
+    def _units(self, row: Row) -> list[list[int]]:
+        return [self.first, *map(self.pieces, row.mt), self.separator, *map(self.pieces, row.src), self.separator]
+
+    @staticmethod
+    def _bounds(units: list[list[int]]) -> Integers:
+        """[2, units]: the first and the last token of each."""
+        sizes = np.array([*map(len, units)])
+        return np.stack([starts_of(sizes), sizes.cumsum() - 1])
+
+    def _example(self, row: Row, units: list[list[int]], bounds: Integers, asked: Any = True) -> Example:
+        count = len(row.mt)
+        gaps = bounds[1, : count + 1], bounds[0, 1 : count + 2]
+        tokens = np.hstack([bounds[:, 1 : count + 1], gaps, bounds[:, count + 2 : -1]])
+        sides = np.arange(len(SIDES)).repeat([count, count + 1, len(row.src)])
+        places = np.flatnonzero(self._wanted[sides] & asked)
+        return Example([*chain(*units)], np.vstack([sides, tokens])[:, places], places, row.targets[places])
+
+
+def _span(linked: np.ndarray, random: np.random.Generator) -> tuple[int, int]:
+    """One run of linked words, counted from 1, or (0, 0) if there is none."""
+    runs = np.flatnonzero(np.diff(linked, prepend=False, append=False)).reshape(-1, 2)
+    start, stop = random.choice(runs) if len(runs) else (-1, 0)
+    return int(start) + 1, int(stop)

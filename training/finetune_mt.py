@@ -1,0 +1,140 @@
+"""`wordqe finetune-mt`: the translator, trained on a sample of one pair's corpus."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+import xxhash
+from sacrebleu.metrics.chrf import CHRF
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+
+from ..schemas.errors import WordqeError
+from ..schemas.languages import parse_pair
+from ..schemas.settings import Options
+from ..workers import hub
+from ..workers.prompts import Prompt
+from ..workers.translator import translate_lines
+from .config import TranslatorConfig
+from .examples import UNKNOWN
+from .loop import Check, Loop, Objective, Say
+from .processes import Processes
+from .run import Run
+from .stream import Part, Stream
+
+# Pairs that are drawn for each one that is wanted, since some will be too long.
+_DRAWN = 1.5
+
+
+class Scores(NamedTuple):
+    """chrF on the held-out pairs."""
+
+    before: float
+    after: float
+
+
+class Pair(NamedTuple):
+    ids: list[int]  # the source, and then the target from the decoder's prefix to EOS
+    source_length: int
+
+
+@dataclass
+class Translating(Objective[Pair]):
+    config: TranslatorConfig
+    network: Any
+    prompt: Prompt
+    streams: list[Stream]
+    processes: Processes
+
+    def examples(self, random: np.random.Generator) -> list[Pair]:
+        rows = self.streams[0].take(self.config.batch_size, self.processes.share)
+        return self._pairs(rows["src"].to_pylist(), rows["ref"].to_pylist())
+
+    def filler(self) -> Pair:
+        return self._pairs([""], [""])[0]
+
+    def counts(self, examples: Sequence[Pair]) -> list[int]:
+        return [sum(len(one.ids) - one.source_length - len(self.prompt.prefix) for one in examples)]
+
+    def losses(self, network: nn.Module, examples: Sequence[Pair]) -> list[Tensor]:
+        sources, targets = (
+            pad_sequence([*map(torch.tensor, side)], True, UNKNOWN).to(self.processes.device)
+            for side in zip(*((ids[:length], ids[length:]) for ids, length in examples), strict=True)
+        )
+        pad, given = self.prompt.tokenizer.pad_token_id, len(self.prompt.prefix)
+        logits = network(
+            input_ids=sources.where(sources != UNKNOWN, pad),
+            attention_mask=sources != UNKNOWN,
+            decoder_input_ids=targets.where(targets != UNKNOWN, pad)[:, :-1],
+            use_cache=False,
+        ).logits
+        # The prefix is forced in decoding, so it need not be learnt.
+        return [cross_entropy(logits[:, given - 1 :].flatten(0, 1), targets[:, given:].flatten(), reduction="sum")]
+
+    def checks(self) -> Iterator[Check]:
+        yield Check("", 0, {}, self._save)
+
+    def _pairs(self, sources: list[str], targets: list[str]) -> list[Pair]:
+        prompt = self.prompt
+        encoded = zip(prompt.encode(sources), prompt.subwords(targets), strict=True)
+        return [Pair([*source, *prompt.prefix, *target, prompt.eos], len(source)) for source, target in encoded]
+
+    def _save(self, folder: Path) -> None:
+        self.network.save_pretrained(folder)
+        self.prompt.tokenizer.save_pretrained(folder)
+
+
+def finetune_mt(
+    pairs: Iterable[tuple[str, str]], pair: str, config: TranslatorConfig, say: Say = lambda note: None
+) -> Scores | None:
+    """Trains on sources and references into `config.out`. The same call resumes. Only the first process gets scores."""
+    languages, model, processes = parse_pair(pair), hub.pin(config.translator), Processes(config.precision)
+    prompt, say = Prompt(model, *languages, config.max_tokens), say if processes.first else lambda note: None
+    Run.check_free(Path(config.out).expanduser())
+    dev, sample = draw(pairs, prompt, config)
+    say(f"{len(sample):,} pairs, and {len(dev):,} to check on")
+    digest = xxhash.xxh3_128_hexdigest(repr(dev + sample).encode())
+    run = Run(config, {"pair": "-".join(languages), "translator": model.revision, "corpus": digest}, processes)
+
+    def chrf(translator: str) -> float:
+        sources, references = zip(*dev, strict=True)
+        options = Options(max_tokens=config.max_tokens)
+        translations = translate_lines(sources, *languages, translator, options, processes.precision)
+        return float(CHRF().corpus_score([one.text for one in translations], [references]).score)
+
+    with run.held():
+        if not run.result:
+            table = pa.table([*zip(*sample, strict=True)], names=["src", "ref"])
+            stream = Stream([Part(len(table), lambda: table)], len(table), config.seed)
+            network = hub.weights("AutoModelForSeq2SeqLM", model, dtype=torch.float32).to(processes.device)
+            run.finish(Loop(Translating(config, network, prompt, [stream], processes), config, run, say).fit())
+            del network
+    if not processes.first:
+        return None
+    if "chrf" not in run.record:
+        say("Translating the pairs to check on, with both models…")
+        run.note(chrf=Scores(chrf(model.name), chrf(str(run.folder)))._asdict())
+    return Scores(**run.record["chrf"])
+
+
+def draw(
+    pairs: Iterable[tuple[str, str]], prompt: Prompt, config: TranslatorConfig
+) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """The pairs to check on and those to train on, with no source in both, from one pass in bounded memory."""
+
+    def lot(pair: tuple[str, str]) -> int:
+        return xxhash.xxh3_64_intdigest(pair[0].encode(), config.seed)
+
+    drawn = heapq.nsmallest(int(_DRAWN * (config.sample + config.dev_rows)), pairs, key=lot)
+    short = [one for one in drawn if max(map(len, prompt.subwords(one))) <= config.max_tokens]
+    dev = short[: min(config.dev_rows, len(short) // 10)]
+    if not dev:
+        raise WordqeError(f"only {len(short)} pairs have at most {config.max_tokens} subwords a side; give 10 or more")
+    sources = {source for source, _ in dev}
+    return dev, [one for one in short if one[0] not in sources][: config.sample]

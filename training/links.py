@@ -1,0 +1,76 @@
+"""Source-MT links to train on, found through the post-edit or reference as a pivot."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch.nn.functional import normalize
+
+from ..schemas.settings import Model, Precision, Settings
+from ..workers.batches import Integers, TokenBudget
+from ..workers.device import DTYPES
+from ..workers.joint import Joiner
+from ..workers.linear import Arithmetic
+from ..workers.vectors import WordEncoder
+from .rows import Floats, Links, Row
+
+_COLUMNS = ["joint_ids", "mt_pieces", "src_pieces", "ref_pieces"]
+
+
+class Linker:
+    def __init__(self, encoder: Model, layer: int, device: torch.device, precision: Precision) -> None:
+        self.settings = Settings(
+            src_lang="und",
+            tgt_lang="und",
+            translator=None,
+            similarity=None,
+            encoder=encoder,
+            layer=layer,
+            precision=precision,
+        )
+        self.join, self.budget = Joiner(self.settings), TokenBudget(device)
+        self.encoder = WordEncoder(self.settings, Arithmetic(device, DTYPES[precision]))
+
+    @torch.inference_mode()
+    def __call__(self, rows: Sequence[Row]) -> list[Row]:
+        """The rows with links. One that has them keeps them, and one with an empty or over-long text gets none."""
+        rows, joints = [*rows], {}
+        for at, row in enumerate(rows):
+            if row.links is None and row.ref is not None and min(map(len, (row.src, row.mt, row.ref))):
+                joints[at] = self.join(row.mt, row.src, row.ref)
+        wanted = [at for at, joint in joints.items() if len(joint.ids) <= self.join.longest]
+
+        def link(batch: Integers) -> None:
+            taken = [wanted[index] for index in batch]
+            table = pa.table([*map(list, zip(*(joints[at] for at in taken), strict=True))], names=_COLUMNS)
+            vectors = self.encoder(table, self.settings.order, [self.settings.layer])
+            mt, src, ref = normalize(vectors.layers[self.settings.layer], dim=2).split(vectors.widths, 1)
+            for at, of_mt, of_src in zip(taken, (mt @ ref.mT).cpu().numpy(), (src @ ref.mT).cpu().numpy(), strict=True):
+                n, m, r = map(len, joints[at][1:])
+                rows[at] = rows[at]._replace(links=through_pivot(of_src[:m, :r], of_mt[:n, :r]))
+
+        list(self.budget.map(link, np.array([len(joints[at].ids) for at in wanted], np.int64)))
+        return rows
+
+
+def through_pivot(source: Floats, mt: Floats) -> Links:
+    """From the cosines of the source's and of the MT's words with the pivot's, each [words, pivot words]."""
+    matched = np.zeros(mt.shape, bool)
+    matched[linear_sum_assignment(mt, maximize=True)] = True
+    links: Links = aligned(source) @ matched.T
+    return links
+
+
+def aligned(cosines: Floats) -> Links:
+    """Links words that are each other's nearest, and then a word to its nearest if its neighbour is linked to that.
+
+    The second step joins "train station" to "Bahnhof".
+    """
+    forward, backward = (cosines == cosines.max(axis, keepdims=True) for axis in (1, 0))
+    mutual = forward & backward
+    around = np.pad(mutual, 1)
+    above, beside = around[:-2, 1:-1] | around[2:, 1:-1], around[1:-1, :-2] | around[1:-1, 2:]
+    links: Links = mutual | (forward & above) | (backward & beside)
+    return links

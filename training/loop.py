@@ -1,0 +1,205 @@
+"""The one training loop: steps of accumulated passes, checks on dev, logs, and checkpoints that resume exactly."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+
+from ..schemas.errors import WordqeError
+from .config import Schedule
+from .run import Result, Run
+from .stream import Position, Stream
+
+Say = Callable[[str], None]
+_LOG_STEPS = 10
+_SAY_SECONDS = 30
+_CLIPPED_NORM = 1.0
+
+
+class Sized(Protocol):
+    @property
+    def ids(self) -> Sequence[int]: ...
+
+
+E = TypeVar("E", bound=Sized)
+
+
+class Check(NamedTuple):
+    """A model's figures on dev. The one with the best score is saved, in a subfolder or at the top."""
+
+    folder: str
+    score: float
+    figures: dict[str, float]
+    save: Callable[[Path], None]
+
+
+class Objective(ABC, Generic[E]):
+    """What the loop trains. Its loss has terms, each a mean over some items of all processes' examples."""
+
+    network: nn.Module
+    streams: list[Stream]  # the first counts the epochs
+    epochs = 0.0  # before the present step
+    too_long = 0
+
+    @abstractmethod
+    def examples(self, random: np.random.Generator) -> list[E]:
+        """This process's share of the next step."""
+
+    @abstractmethod
+    def filler(self) -> E:
+        """For a process that has no examples, since it must take part in the step."""
+
+    @abstractmethod
+    def counts(self, examples: Sequence[E]) -> list[int]:
+        """The items in each term."""
+
+    @abstractmethod
+    def losses(self, network: nn.Module, examples: Sequence[E]) -> list[Tensor]:
+        """Each term, summed over its items."""
+
+    @abstractmethod
+    def checks(self) -> Iterator[Check]: ...
+
+    def state(self) -> dict[str, Tensor]:
+        """All that training changes."""
+        return dict(self.network.named_parameters())
+
+    def stepped(self) -> None:
+        """Follows each change to the weights."""
+
+
+class Loop(Generic[E]):
+    def __init__(self, objective: Objective[E], schedule: Schedule, run: Run, say: Say) -> None:
+        self.objective, self.schedule, self.run, self.processes = objective, schedule, run, run.processes
+        self.accelerator, self.say = run.processes.accelerator, say
+        optimizer = torch.optim.AdamW(objective.network.parameters(), weight_decay=0, fused=True)
+        self.network, self.optimizer = self.accelerator.prepare(objective.network, optimizer)
+        self.result = Result()
+        if note := run.restore(objective.state(), self.optimizer):
+            self.result = Result.model_validate(note["result"])
+            for stream, position in zip(objective.streams, note["positions"], strict=True):
+                stream.seek(Position(*position))
+            if self.accelerator.scaler:
+                self.accelerator.scaler.load_state_dict(note["scaler"])
+            say(f"Resuming after step {self.result.steps:,}")
+
+    def fit(self, checks_per_epoch: float = 0, patience: int | None = None) -> Result:
+        """Trains to the end, which has a check too."""
+        result, losses = self.result, []
+        began, said = time.monotonic() - result.seconds, time.monotonic()
+        # The steps that an interrupted run made after its checkpoint are made again.
+        log = SummaryWriter(self.run.folder / "logs", purge_step=result.steps + 1) if self.processes.first else None
+        with closing(log) if log else nullcontext():
+            while True:
+                losses.append(self._step())
+                result.seconds = time.monotonic() - began
+                ended, checks = result.epochs >= self.schedule.epochs, int(result.epochs * checks_per_epoch + 1e-9)
+                checking, saving = ended or checks > result.checks, result.steps % self.schedule.checkpoint_steps == 0
+                figures = {}
+                if checking or saving or result.steps % _LOG_STEPS == 0:
+                    figures = self._tally(losses)
+                    losses = []
+                    if time.monotonic() - said > _SAY_SECONDS:
+                        said = time.monotonic()
+                        self._report(figures["train/loss"])
+                if checking:
+                    result.checks = checks
+                    figures |= self._check()
+                for name, value in figures.items() if log else ():
+                    log.add_scalar(name, value, result.steps)  # type: ignore[union-attr]
+                if ended or result.stale_checks == patience:
+                    result.seconds = time.monotonic() - began
+                    return result
+                if checking or saving:
+                    self._save()
+
+    def _step(self) -> Tensor:
+        objective, result = self.objective, self.result
+        # Chance follows from the step, so a resumed run draws what the unbroken one would have.
+        random = np.random.default_rng([self.schedule.seed, result.steps, self.processes.rank])
+        torch.manual_seed(random.integers(2**63))
+        objective.epochs = result.epochs
+        examples = objective.examples(random)
+        totals = self.processes.sum(objective.counts(examples))
+        result.steps, result.epochs = result.steps + 1, objective.streams[0].epochs
+        loss = torch.zeros((), device=self.processes.device)
+        if not any(totals):
+            return loss
+        self.network.train()
+        passes = _passes(examples or [objective.filler()], self.schedule.pass_tokens)
+        for chunk in passes:
+            with nullcontext() if chunk is passes[-1] else self.accelerator.no_sync(self.network):
+                with self.accelerator.autocast():
+                    sums = objective.losses(self.network, chunk)
+                part = sum(one * (bool(examples) / max(total, 1)) for one, total in zip(sums, totals, strict=True))
+                # The processes' gradients are averaged, and these are to be summed.
+                self.accelerator.backward(part * self.processes.count)
+            loss += torch.as_tensor(part).detach()
+        self.accelerator.clip_grad_norm_(self.network.parameters(), _CLIPPED_NORM)
+        self.optimizer.param_groups[0]["lr"] = learning_rate(self.schedule, objective.epochs, result.epochs)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        objective.stepped()
+        return loss
+
+    def _tally(self, losses: list[Tensor]) -> dict[str, float]:
+        loss, too_long = self.processes.sum([torch.stack(losses).mean().item(), self.objective.too_long])
+        if not math.isfinite(loss):
+            raise WordqeError(f"the loss is {loss} by step {self.result.steps}; lower `learning_rate`, or try fp32")
+        self.result.too_long, self.objective.too_long = self.result.too_long + int(too_long), 0
+        rate = self.optimizer.param_groups[0]["lr"]
+        return {"train/loss": loss, "train/learning_rate": rate, "train/epochs": self.result.epochs}
+
+    def _report(self, loss: float) -> None:
+        result, epochs = self.result, self.schedule.epochs
+        left = result.seconds * max(epochs / result.epochs - 1, 0) / 60
+        self.say(
+            f"epoch {result.epochs:.2f} of {epochs:g}, step {result.steps:,}: loss {loss:.4f}, {left:,.0f} min left"
+        )
+
+    def _check(self) -> dict[str, float]:
+        result, logged = self.result, {}
+        result.stale_checks += 1
+        with self.accelerator.autocast():
+            checks = [*self.objective.checks()]
+        for folder, score, figures, save in checks:
+            better = folder not in result.best or score > result.best[folder]["score"]
+            if better:
+                result.best[folder], result.stale_checks = {"score": score, "epoch": result.epochs} | figures, 0
+                if self.processes.first:
+                    save(self.run.folder / folder)
+            logged |= {f"{folder or 'dev'}/{name}": value for name, value in figures.items()}
+            if shown := ", ".join(f"{name} {value:.3f}" for name, value in figures.items()):
+                self.say(f"epoch {result.epochs:.2f}, {folder or 'dev'}: {shown}{' (kept)' * better}")
+        return logged
+
+    def _save(self) -> None:
+        note = {
+            "result": self.result.model_dump(),
+            "positions": [stream.position for stream in self.objective.streams],
+            "scaler": self.accelerator.scaler and self.accelerator.scaler.state_dict(),
+        }
+        self.run.save(self.objective.state(), self.optimizer, note)
+
+
+def learning_rate(schedule: Schedule, before: float, after: float) -> float:
+    """For the step that takes training from one count of epochs to the next."""
+    rising = after / schedule.epochs / schedule.warmup if schedule.warmup else 1
+    falling = (1 - before / schedule.epochs) / (1 - schedule.warmup) if schedule.decay else 1
+    return schedule.learning_rate * min(rising, falling, 1)
+
+
+def _passes(examples: list[E], tokens: int) -> list[list[E]]:
+    """Examples of like length, in even passes of about `tokens` at most."""
+    examples = sorted(examples, key=lambda one: len(one.ids))
+    ends = np.cumsum([len(one.ids) for one in examples])
+    numbers = (ends - 1) * math.ceil(ends[-1] / tokens) // ends[-1]
+    return [[examples[index] for index in np.flatnonzero(numbers == number)] for number in np.unique(numbers)]

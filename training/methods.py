@@ -1,0 +1,163 @@
+"""The ways to train an estimator: which examples make a step, what their loss is, and how a model is checked."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .config import Config
+from .estimates import best_thresholds, estimate, link_f1
+from .estimator import Estimator, Traits
+from .examples import UNKNOWN, Batch, Example, Framer
+from .links import Linker
+from .loop import Check, Objective
+from .processes import Processes
+from .rows import Row, rows_of
+from .stream import Stream
+
+STUDENT = "student"
+
+
+@dataclass
+class Tagging(Objective[Example]):
+    """Tags every word and gap of a row in one pass."""
+
+    config: Config
+    network: Estimator
+    framer: Framer
+    streams: list[Stream]
+    dev: list[Row]
+    processes: Processes
+    regression: bool
+    aligner: str | None = None
+    marks = False
+
+    def examples(self, random: np.random.Generator) -> list[Example]:
+        return [*map(self.framer.whole, self._rows(self.streams[0], self.config.batch_size))]
+
+    def filler(self) -> Example:
+        return self.framer.whole(Row.unlabelled([], []))
+
+    def counts(self, examples: Sequence[Example]) -> list[int]:
+        return [sum(int((~np.isnan(one.targets)).sum()) for one in examples)]
+
+    def losses(self, network: nn.Module, examples: Sequence[Example]) -> list[Tensor]:
+        batch = Batch.of(examples, self.processes.device)
+        return [self._tag_loss(network(batch).tags, batch.targets)]
+
+    def checks(self) -> Iterator[Check]:
+        yield self._check(self.network, "")
+
+    def _rows(self, stream: Stream, count: int) -> list[Row]:
+        rows = rows_of(stream.take(count, self.processes.share))
+        fitting = [row for row in rows if self.framer.fits(row, self.marks)]
+        self.too_long += len(rows) - len(fitting)
+        return fitting
+
+    def _tag_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        known, ok = ~targets.isnan(), targets.nan_to_num()
+        if self.regression:
+            return ((logits.sigmoid() - ok).square() * known).sum()
+        fit = ok * functional.logsigmoid(logits) + self.config.bad_weight * (1 - ok) * functional.logsigmoid(-logits)
+        return -(fit * known).sum()
+
+    def _check(self, estimator: Estimator, folder: str) -> Check:
+        read = partial(estimate, estimator.eval(), self.framer, marks=self.marks, device=self.processes.device)
+        estimates = self.processes.map(read, self.dev)
+        sides = () if self.config.method == "alignment" else self.config.sides
+        thresholds, mccs = best_thresholds(self.dev, estimates, sides, self.config.threshold)
+        figures = {f"{side}_mcc": mcc for side, mcc in mccs.items()}
+        figures |= {"link_f1": link_f1(self.dev, estimates)} if self.marks else {}
+        score = float(np.mean([*mccs.values()])) if mccs else figures["link_f1"]
+        figures |= {f"{side}_threshold": threshold for side, threshold in thresholds.items()}
+        traits = Traits(thresholds=thresholds, marks=self.marks, aligner=self.aligner, regression=self.regression)
+        return Check(folder, score, figures, partial(estimator.save, traits=traits))
+
+
+@dataclass(kw_only=True)
+class Marking(Tagging):
+    """Finds one marked word's span in the other sentence and, in the joint scheme, its tag too."""
+
+    linker: Linker | None
+    marks = True
+
+    def __post_init__(self) -> None:
+        self.dev = self.processes.map(self._linked, self.dev)
+
+    def examples(self, random: np.random.Generator) -> list[Example]:
+        rows = self._linked(self._rows(self.streams[0], self.config.batch_size))
+        drawn = (random.permutation(len(row.mt) + len(row.src))[: self.config.marks] for row in rows)
+        return [self.framer.marked(row, word, random) for row, words in zip(rows, drawn, strict=True) for word in words]
+
+    def counts(self, examples: Sequence[Example]) -> list[int]:
+        return [*super().counts(examples), sum(UNKNOWN not in one.span for one in examples)]
+
+    def losses(self, network: nn.Module, examples: Sequence[Example]) -> list[Tensor]:
+        batch = Batch.of(examples, self.processes.device)
+        tags, spans = network(batch)
+        span_loss = functional.cross_entropy(spans, batch.spans, ignore_index=UNKNOWN, reduction="sum") / 2
+        return [self._tag_loss(tags, batch.targets), self.config.alignment_weight * span_loss]
+
+    def _linked(self, rows: Sequence[Row]) -> list[Row]:
+        return self.linker(rows) if self.linker else [*rows]
+
+
+class MeanTeacher(Tagging):
+    """The student also learns to agree with its own moving average, each under its own dropout.
+
+    The streams are the labelled and the unlabelled rows. The teacher is the model that is kept in front.
+    """
+
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.teacher = deepcopy(self.network, {id(self.network.tokenizer): None}).requires_grad_(False)
+        self.teacher.tokenizer = self.network.tokenizer
+
+    def state(self) -> dict[str, Tensor]:
+        return dict(chain(self.network.named_parameters(), self.teacher.named_parameters("teacher")))
+
+    def examples(self, random: np.random.Generator) -> list[Example]:
+        unlabelled = self._rows(self.streams[1], self.config.unlabelled_batch_size or self.config.batch_size)
+        return super().examples(random) + [*map(self.framer.whole, unlabelled)]
+
+    def counts(self, examples: Sequence[Example]) -> list[int]:
+        return [*super().counts(examples), sum(len(one.targets) for one in examples)]
+
+    def losses(self, network: nn.Module, examples: Sequence[Example]) -> list[Tensor]:
+        batch = Batch.of(examples, self.processes.device)
+        tags, (taught, targets) = network(batch).tags, self._teach(batch)
+        weight = min(self.epochs / self.config.ramp_epochs, 1)
+        return [self._tag_loss(tags, targets), weight * (tags.sigmoid() - taught).square().sum()]
+
+    def stepped(self) -> None:
+        teacher, student = ([p.detach() for p in each.parameters()] for each in (self.teacher, self.network))
+        torch._foreach_lerp_(teacher, student, 1 - self.config.teacher_decay)
+
+    def checks(self) -> Iterator[Check]:
+        yield self._check(self.teacher, "")
+        yield self._check(self.network, STUDENT)
+
+    def _teach(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The teacher's chances, and the tags that the student is to learn."""
+        return self.teacher.train()(batch).tags.sigmoid(), batch.targets
+
+
+class PseudoLabelling(MeanTeacher):
+    """On one stream of unlabelled rows, with the tags of which the teacher is sure in place of people's."""
+
+    def examples(self, random: np.random.Generator) -> list[Example]:
+        return Tagging.examples(self, random)
+
+    def counts(self, examples: Sequence[Example]) -> list[int]:
+        return super().counts(examples)[1:] * 2
+
+    def _teach(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        chances = self.teacher.eval()(batch).tags.sigmoid()
+        return chances, chances.round().where(chances.maximum(1 - chances) > self.config.confidence, torch.nan)

@@ -1,0 +1,54 @@
+"""The processes that train together, such as torchrun's, with their device and precision."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+from accelerate.utils import gather_object
+
+from ..schemas.errors import WordqeError
+from ..schemas.settings import Precision
+from ..workers.device import best_precision
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Processes:
+    def __init__(self, precision: Precision | None) -> None:
+        self.precision = precision or best_precision()
+        if self.precision == "fp16" and not torch.cuda.is_available():
+            raise WordqeError("training in fp16 needs a GPU; choose bf16 or fp32")
+        # Accelerate would hold a program to the precision of its first training. transformers resets it so too.
+        AcceleratorState._reset_state()
+        # Layer drop and idle heads leave parameters unused, and no buffer changes.
+        parallel = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+        self.accelerator = Accelerator(
+            cpu=not torch.cuda.is_available(),
+            mixed_precision="no" if self.precision == "fp32" else self.precision,
+            kwargs_handlers=[parallel],
+        )
+        self.device: torch.device = self.accelerator.device
+        self.rank: int = self.accelerator.process_index
+        self.count: int = self.accelerator.num_processes
+        self.first = self.rank == 0
+        self.share = slice(self.rank, None, self.count) if self.count > 1 else slice(None)
+
+    def wait(self) -> None:
+        self.accelerator.wait_for_everyone()
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        """Over the processes."""
+        if self.count == 1:
+            return [*values]
+        sums: list[float] = self.accelerator.reduce(torch.tensor(values, device=self.device), "sum").tolist()
+        return sums
+
+    def map(self, work: Callable[[Sequence[T]], list[U]], items: Sequence[T]) -> list[U]:
+        """Each process works on a stretch of the items, and gets the results for all of them, in order."""
+        start, stop = np.linspace(0, len(items), self.count + 1, dtype=int)[self.rank :][:2]
+        results: list[U] = gather_object(work(items[start:stop]))
+        return results

@@ -1,0 +1,169 @@
+"""The data that a configuration names, as parts for the loader: wordqe datasets, tagged files, and their links."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from ..schemas.errors import WordqeError
+from ..schemas.manifest import Shard
+from ..workers.labelled import Labelled
+from ..workers.records import MANIFEST
+from ..workers.tagged import Sentence, lines_beside, read_tagged
+from .config import ALIGNING, Config, Source
+from .rows import Row, rows_of, table_of
+from .stream import Part
+
+_LINK = re.compile(r"([0-9]{1,6})-([0-9]{1,6})")
+_HELD_OUT = (0.01, 0.1)  # the least and the most, as shares of the rows
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One language pair of one source."""
+
+    name: str
+    parts: list[Part]
+    sides: set[str]  # those that it has labels for
+    soft: bool
+    digest: str
+
+    def where(self, keep: Callable[[pa.Table], np.ndarray]) -> "Rows":
+        def read(part: Part) -> pa.Table:
+            return (table := part.read()).filter(keep(table))
+
+        return replace(self, parts=[Part(part.rows, partial(read, part)) for part in self.parts])
+
+
+class Data:
+    """`train` and `unlabelled` stay on disk. `dev` is in memory."""
+
+    def __init__(self, config: Config) -> None:
+        # People's tags are hard, and so is what a model is checked against.
+        dev_label = "ot_ok" if config.label == "ot_soft" else config.label
+        self.train = open_sources(config.train, config, config.label)
+        self.unlabelled = open_sources(config.unlabelled, config, None)
+        dev = open_sources(config.dev or config.train, config, dev_label)
+        self.digests = {"train": self.train, "dev": dev, "unlabelled": self.unlabelled}
+        for key, found in ("train", self.train), ("dev", dev):
+            lacking = {*config.sides}.difference(*(one.sides for one in found))
+            if found and lacking and config.method != "alignment":
+                raise WordqeError(f"nothing in `{key}` has {lacking.pop()} tags; take that out of `sides`")
+        if not config.dev:
+            count = sum(part.rows for one in dev for part in one.parts)
+            held_out = partial(_held_out, float(np.clip(config.dev_rows * len(dev) / count, *_HELD_OUT)))
+            dev = [one.where(held_out) for one in dev]
+            self.train, self.unlabelled = (
+                [one.where(lambda table: ~held_out(table)) for one in each] for each in (self.train, self.unlabelled)
+            )
+        self.dev = [row for one in dev for row in _sample(one.parts, config.dev_rows)]
+        if not self.dev:
+            raise WordqeError("too few rows to hold some out for checking; name some as `dev`")
+
+
+def open_sources(sources: Sequence[Source], config: Config, label: str | None) -> list[Rows]:
+    """Without a `label`, no tags are read."""
+    found = []
+    for source in sources:
+        if "://" in source.path or any(os.path.exists(f"{source.path}/{name}") for name in (MANIFEST, "_work")):
+            found += _dataset(source, config, label)
+        else:
+            found.append(_tagged(source, config, label is not None))
+    for one in found:
+        if not one.parts:
+            raise WordqeError(f"{one.name}: has no rows to take; see `skip`")
+    return found
+
+
+def _dataset(source: Source, config: Config, label: str | None) -> Iterator[Rows]:
+    dataset = Labelled(source.path, allow_incomplete=True)
+    url, manifest = dataset.store.url, dataset.manifest
+    if not (manifest.complete or config.allow_incomplete):
+        raise WordqeError(f"{url}: the build is not complete; finish it, or set `allow_incomplete = true`")
+    if source.links:
+        raise WordqeError(f"{url}: `links` go with tagged files; a dataset's come through its references")
+    labels = {side: name for side, name in (("mt", label), ("gap", label and "ter_gap_ok")) if name}
+    wanted = {side: name for side, name in labels.items() if side in config.sides}
+    texts = ["src_words", "mt_words", *(["ref_words"] if config.method in ALIGNING else [])]
+
+    def read(shard: Shard, rows: slice) -> pa.Table:
+        table = dataset.table(shard, [*texts, *wanted.values(), "similarity"])[rows]
+        if config.min_similarity is not None:
+            if table["similarity"].null_count:
+                raise WordqeError(f"{url}: was built without the filter, so `min_similarity` can't be applied")
+            table = table.filter(pc.greater_equal(table["similarity"], pa.scalar(config.min_similarity, pa.float32())))
+        return table_of(len(table), {name: table[name] for name in texts} | {s: table[n] for s, n in wanted.items()})
+
+    for pair in [*map(dataset.one_pair, source.pairs)] or manifest.pairs:
+        parts, digest, first = [], xxhash.xxh3_128(), 0
+        for shard in manifest.pairs[pair].shards(pair):
+            if commit := manifest.commit(shard):
+                start, stop, _ = _taken(source, first).indices(commit.data.rows)
+                first += commit.data.rows
+                if start < stop:
+                    parts.append(Part(stop - start, partial(read, shard, slice(start, stop))))
+                    digest.update(f"{commit.data.sha256} {start} {stop}".encode())
+        # A build goes pair by pair, so an unfinished one has not begun some.
+        if parts or source.pairs or manifest.complete or not any(one.commits for one in manifest.pairs.values()):
+            yield Rows(f"{url}, {pair}", parts, {*wanted}, label in ("ot_soft", "ok_prob"), digest.hexdigest())
+
+
+def _tagged(source: Source, config: Config, labelled: bool) -> Rows:
+    if source.pairs:
+        raise WordqeError(f"{source.path}: is not a wordqe dataset, so it has no `pairs` to choose from")
+    sentences = read_tagged(source.path)
+    texts = ["src", "mt", *(["ref"] if config.method in ALIGNING and not source.links else [])]
+    for sentence in sentences:
+        if lacking := [text for text in texts if text not in sentence.words]:
+            advice = "give its post-edit or reference, or `links`" if lacking == ["ref"] else "training needs it"
+            raise WordqeError(f"{sentence.where}: has no `{lacking[0]}` text; {advice}")
+    sides = {side for side in config.sides if labelled and any(side in one.tags for one in sentences)}
+    columns: dict[str, object] = {f"{text}_words": [one.words[text] for one in sentences] for text in texts}
+    columns |= {side: pa.array([one.tags.get(side) for one in sentences], pa.list_(pa.bool_())) for side in sides}
+    if source.links:
+        columns["links"] = _links(Path(source.links), sentences, Path(source.path))
+    table = table_of(len(sentences), columns)[_taken(source, 0)]
+    parts = [Part(len(table), lambda: table)] if len(table) else []
+    return Rows(source.path, parts, sides, False, xxhash.xxh3_128_hexdigest(repr(table.to_pydict()).encode()))
+
+
+def _links(file: Path, sentences: list[Sentence], tagged: Path) -> list[list[int]]:
+    found = []
+    for sentence, (number, line) in zip(sentences, lines_beside(file, sentences, tagged), strict=True):
+        src, mt, indices = len(sentence.words["src"]), len(sentence.words["mt"]), []
+        for link in line.split():
+            if not (match := _LINK.fullmatch(link)) or int(match[1]) >= src or int(match[2]) >= mt:
+                raise WordqeError(
+                    f"{file}, line {number}: {link[:20]!r} links none of {src} source words to one of {mt} MT words; "
+                    "write SOURCE-MT, counting from 0"
+                )
+            indices += map(int, match.groups())
+        found.append(indices)
+    return found
+
+
+def _taken(source: Source, first: int) -> slice:
+    """The rows that `skip` and `limit` leave of a part that begins at a pair's row `first`."""
+    return slice(max(source.skip - first, 0), source.limit and max(source.skip + source.limit - first, 0))
+
+
+def _held_out(share: float, table: pa.Table) -> np.ndarray:
+    """By the source alone, so that no sentence is on both sides, in any pair and under any seed."""
+    sources = pc.utf8_lower(pc.binary_join(table["src_words"], "")).cast(pa.binary())
+    hashes = map(xxhash.xxh3_64_intdigest, sources.to_numpy(zero_copy_only=False))
+    return np.fromiter(hashes, np.uint64, len(table)) < share * 2.0**64
+
+
+def _sample(parts: Sequence[Part], count: int) -> list[Row]:
+    rows: list[Row] = []
+    for index in np.random.default_rng(0).permutation(len(parts)):
+        if len(rows) < count:
+            rows += rows_of(parts[index].read()[: count - len(rows)])
+    return rows

@@ -1,0 +1,83 @@
+"""The loader: the rows of many shards in a seeded order, epoch after epoch, with one window of them in memory."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..schemas.errors import WordqeError
+from ..workers.store import in_threads
+
+
+class Part(NamedTuple):
+    """A shard or a file. `read` may filter some of its `rows` out."""
+
+    rows: int
+    read: Callable[[], pa.Table]
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    window: int = 0
+    row: int = 0
+
+
+class Stream:
+    """Each epoch deals the parts anew into windows of about `window_rows`, and shuffles the rows of each.
+
+    The order follows from the seed alone, so a position is enough to resume, and every process sees the same batches.
+    """
+
+    def __init__(self, parts: Sequence[Part], window_rows: int, seed: int) -> None:
+        self.parts, self.seed, self.rows = parts, seed, sum(part.rows for part in parts)
+        self._window_rows = self.rows / max(-(-self.rows // window_rows), 1)
+        self.seek(Position())
+        while not len(self._order()):
+            self._leave_window()
+            if self.position.epoch:
+                raise WordqeError("no row is left to train on; see `min_similarity`, `skip` and `dev_rows`")
+
+    def seek(self, position: Position) -> None:
+        self.position = position
+        random = np.random.default_rng([self.seed, position.epoch])
+        dealt = random.permutation(len(self.parts))
+        sizes = np.array([self.parts[index].rows for index in dealt])
+        windows = (sizes.cumsum() - sizes / 2) // self._window_rows
+        self._windows = np.split(dealt, np.flatnonzero(np.diff(windows)) + 1)
+        self._ends = np.cumsum([0, *(sum(self.parts[index].rows for index in window) for window in self._windows)])
+        self._table: pa.Table | None = None
+
+    @property
+    def epochs(self) -> float:
+        """How many have passed, with the share of this one."""
+        epoch, window, row = self.position
+        share = row / len(self._order()) if row else 0
+        return epoch + float(np.interp(share, [0, 1], self._ends[window : window + 2])) / self.rows
+
+    def take(self, count: int, share: slice = slice(None)) -> pa.Table:
+        """One process's `share` of the next `count` rows, or of the fewer that end the epoch."""
+        tables, epoch = [], self.position.epoch
+        while count and self.position.epoch == epoch:
+            order, row = self._order(), self.position.row
+            assert self._table is not None
+            tables.append(self._table.take(order[row : row + count]))
+            count -= len(tables[-1])
+            self.position = self.position._replace(row=row + len(tables[-1]))
+            if self.position.row == len(order):
+                self._leave_window()
+        rows = pa.concat_tables(tables)
+        return rows if share == slice(None) else rows.take(np.arange(len(rows))[share])
+
+    def _order(self) -> np.ndarray:
+        """Of the rows in the present window, which is read when it is first needed."""
+        if self._table is None:
+            epoch, window, _ = self.position
+            tables = in_threads(lambda index: self.parts[index].read(), self._windows[window], threads=4)
+            self._table = pa.concat_tables(tables).combine_chunks()
+            self._shuffled = np.random.default_rng([self.seed, epoch, window + 1]).permutation(len(self._table))
+        return self._shuffled
+
+    def _leave_window(self) -> None:
+        epoch, window, _ = self.position
+        self.seek(Position(epoch, window + 1) if window + 1 < len(self._windows) else Position(epoch + 1))

@@ -1,0 +1,59 @@
+"""Models and checkpoints as safetensors files that carry a note, and that appear whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ..schemas.errors import WordqeError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def replacing(file: Path, drafts: Path | None = None) -> Iterator[Path]:
+    """A draft that becomes `file` once it is on the disk."""
+    draft = (drafts or file.parent) / f"{file.name}.draft"
+    try:
+        yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_tensors(file: Path, tensors: Mapping[str, Tensor], note: dict[str, Any]) -> None:
+    metadata = {"format": "pt", "wordqe": json.dumps({"format_version": FORMAT_VERSION} | note)}
+    with replacing(file) as draft, _naming(file, "write"):
+        save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, draft, metadata)
+
+
+def read_note(file: Path) -> dict[str, Any] | None:
+    """None if wordqe didn't write the file."""
+    with _naming(file, "read"), safe_open(file, "pt") as opened:
+        note: dict[str, Any] | None = json.loads((opened.metadata() or {}).get("wordqe", "null"))
+    if note and note.pop("format_version") > FORMAT_VERSION:
+        raise WordqeError(f"{file}: a later wordqe wrote it; upgrade")
+    return note
+
+
+def read_tensors(file: Path, prefix: str) -> dict[str, Tensor]:
+    """Those whose names have the prefix, without it."""
+    with _naming(file, "read"), safe_open(file, "pt") as opened:
+        names = opened.keys()
+        return {name.removeprefix(prefix): opened.get_tensor(name) for name in names if name.startswith(prefix)}
+
+
+@contextmanager
+def _naming(file: Path, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except SafetensorError as error:
+        raise WordqeError(f"{file}: can't {verb} it: {error}") from None
