@@ -1,5 +1,6 @@
 """The commands that show results in a browser: `dashboard` and `page`."""
 
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,23 @@ from ..schemas.errors import WordqeError
 from .flags import flag
 
 app = typer.Typer()
+
+
+@app.command()
+def dashboard(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A build's output, finished or not.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8350,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Whoever can reach it can read the corpus: there is no login.")
+    ] = "127.0.0.1",
+) -> None:
+    """Show a build's progress, cost and rows in a browser, and its metrics at /metrics."""
+    from .dashboard.server import serve
+
+    # Being stopped is how a server ends, and leaves nothing to resume.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    serve(folder, port, host, lambda address: print(address, flush=True))
 
 
 @app.command()

@@ -1,7 +1,10 @@
-"""Headless Chromium, kept off the network."""
+"""Headless Chromium, kept off the network, and the dashboard as a process."""
 
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -38,6 +41,20 @@ def tab(browser, home):
         page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
         yield page
     assert faults == []
+
+
+@contextmanager
+def dashboard(folder):
+    """Yields its address. It must end quietly when told to."""
+    command = [Path(sys.executable).with_name("wordqe"), "dashboard", folder, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            address = process.stdout.readline().strip()
+            assert address.startswith("http"), address
+            yield address
+        finally:
+            process.terminate()
+        assert (process.stdout.read(), process.wait()) == ("", 0)
 
 
 def assert_inert(page):

@@ -1,0 +1,44 @@
+"""How the dashboard writes numbers, and the little arithmetic that its charts need."""
+
+import math
+from datetime import UTC, datetime
+
+from ...schemas.columns import Reason
+from ...schemas.manifest import Counts
+from .. import figures
+
+# A row that was rejected as too long can be a whole file.
+LONGEST_TEXT = 2_000
+
+
+def number(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else figures.number(value)
+
+
+def percent(part: float, whole: float) -> str:
+    """Never 0% of something, nor 100% of less than all."""
+    share = part / whole if whole else 0
+    return f"{share:.0%}" if share in (0, 1) else "<0.1%" if share < 0.001 else f"{min(share, 0.999):.1%}"
+
+
+def clock(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%b %d, %H:%M:%S}"
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}… ({len(text):,} characters in all)"
+
+
+def ceiling(value: float) -> float:
+    """A round top for an axis that must reach `value`."""
+    power = 10.0 ** math.floor(math.log10(value or 1))
+    return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)
+
+
+def funnel(counts: Counts) -> list[tuple[str, int, int]]:
+    """Each reason in the order of the stages, with the rows that it rejected and those that were left."""
+    left, steps = counts.rows_kept + sum(counts.rejects.values()), []
+    for reason, rows in (dict.fromkeys(map(str, Reason), 0) | counts.rejects).items():
+        if rows:
+            steps.append((reason, rows, left := left - rows))
+    return steps

@@ -1,0 +1,108 @@
+"""The dashboard's web server. It only reads the folder."""
+
+import ipaddress
+import os
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import waitress
+from flask import Flask, Response, abort, request
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from werkzeug.exceptions import HTTPException, SecurityError
+
+from ...schemas.errors import WordqeError
+from ...schemas.status import Status
+from ...workers.pages.rendering import Pages, spans_of
+from ...workers.store import Store
+from ..figures import duration
+from ..status import status
+from ..watcher import Watcher
+from . import browse, formats
+from .metrics import exposition
+
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+def serve(folder: str | os.PathLike[str], port: int, host: str, ready: Callable[[str], None] = print) -> None:
+    """Serves until it is interrupted. `ready` is given the address; with port 0, that has any free port."""
+    status(folder)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise WordqeError(f"can't listen on {host}, port {port}: {cause}; give another --port or --host") from None
+    with listener:
+        address, port = listener.getsockname()[:2]
+        name = f"[{address}]" if ":" in address else address
+        # A web site can point its own name at loopback, and so read what is served there to any name.
+        names = (*LOOPBACK, name, host) if ipaddress.ip_address(address).is_loopback else None
+        server = waitress.create_server(application(folder, names), sockets=[listener], threads=8)
+        ready(f"http://{name}:{port}/")
+        server.run()
+
+
+def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LOOPBACK) -> Flask:
+    """The WSGI application. It answers only requests for `hosts`, or for any if that is None."""
+    app, pages, store = Flask(__name__, static_folder=None), _pages(), Store(folder)
+    app.config["TRUSTED_HOSTS"] = hosts
+    watcher, lock = Watcher(store), threading.Lock()
+
+    def view(template: str, now: Status | None, **values: Any) -> bytes:
+        return pages.render(template, name=store.url.rpartition("/")[2], status=now, **values)
+
+    @app.get("/")
+    def overview() -> bytes:
+        return view("overview.html", status(store.url))
+
+    @app.get("/rows")
+    def rows() -> bytes:
+        now = status(store.url)
+        with lock:
+            manifest, _ = watcher.manifest(now.shards_done)
+            if not manifest or not manifest.pairs:
+                return view("problem.html", now, problem="There are no rows yet: the build has not read its input.")
+            pair, show = request.args.get("pair", next(iter(manifest.pairs))), request.args.get("show", browse.KEPT)
+            if pair not in manifest.pairs:
+                abort(404, f"This dataset has no pair {pair}.")
+            choices = browse.choices(manifest, pair)
+        # The form keeps its reason and its page when the pair changes.
+        last = max(1, -(-choices.setdefault(show, 0) // browse.PAGE_ROWS))
+        page = min(max(request.args.get("page", 1, type=int), 1), last)
+        found = browse.page_rows(store, manifest, pair, show, page)
+        return view("rows.html", now, rows=found, pair=pair, show=show, choices=choices, page=page, pages=last)
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(exposition(status(store.url)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.errorhandler(SecurityError)
+    def foreign(_: SecurityError) -> Response:
+        return Response("This dashboard answers only as localhost; see its --host.\n", 400, mimetype="text/plain")
+
+    @app.errorhandler(404)
+    @app.errorhandler(WordqeError)
+    def problem(error: Exception) -> tuple[bytes, int]:
+        text, code = (error.description, 404) if isinstance(error, HTTPException) else (str(error), 503)
+        return view("problem.html", None, problem=text), code
+
+    @app.after_request
+    def guard(response: Response) -> Response:
+        response.headers["Content-Security-Policy"] = f"{pages.policy}; frame-ancestors 'none'"
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers["Cache-Control"] = "no-store"
+        return response
+
+    return app
+
+
+def _pages() -> Pages:
+    pages = Pages("dashboard", Path(__file__).with_name("templates"))
+    written = formats.number, formats.percent, duration, formats.clock, formats.shortened
+    pages.environment.filters.update(
+        {one.__name__: one for one in written}, zip=lambda *lists: [*zip(*lists, strict=True)]
+    )
+    pages.environment.globals.update(ceiling=formats.ceiling, funnel=formats.funnel, spans_of=spans_of)
+    return pages
