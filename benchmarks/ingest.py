@@ -83,7 +83,7 @@ def run(folder):
         for shard in staged:
             column = pq.read_table(f"{out}/{shard.path(dataset.STAGED)}", columns=["reason"])["reason"]
             reasons.update({count["values"]: count["counts"] for count in pc.value_counts(column).to_pylist()})
-    pairs, distinct = job.inputs["en-de"][0].rows, int((folder / "distinct").read_text())
+    pairs, distinct = job.corpora.inputs["en-de"][0].rows, int((folder / "distinct").read_text())
     if reasons != {None: distinct, "duplicate": pairs - distinct}:
         raise SystemExit(f"expected {distinct} distinct pairs of {pairs}, but staged {dict(reasons)}")
     print(

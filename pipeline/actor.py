@@ -1,6 +1,7 @@
 """The process that holds one device. It reads a staged shard, runs the stages, and leaves drafts for the driver."""
 
 import os
+import socket
 import time
 import traceback
 from collections import Counter
@@ -8,12 +9,14 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, STAGED, Reason
 from ..schemas.errors import WordqeError
-from ..schemas.manifest import Commit, Shard
+from ..schemas.histograms import BINS, Histograms
+from ..schemas.manifest import CommitRecord, Shard
 from ..schemas.settings import Precision, Settings
 from ..workers import parts
 from ..workers.store import StorageError, Store, one_line
@@ -40,13 +43,24 @@ class Device(NamedTuple):
 
 class Pulse(NamedTuple):
     node: str
+    host: str
+    age: float  # Of its process, in seconds.
     steps: int
     shares: dict[Shard, float]
 
 
 class Drafted(NamedTuple):
-    commit: Commit
+    commit: CommitRecord
     drafts: list[str]
+
+
+class Trial(NamedTuple):
+    """What came of some rows that were run only to be measured."""
+
+    reasons: Counter[str]
+    seconds: dict[str, float]
+    size: int  # Of their Parquet files.
+    first_rows: list[dict[str, Any]]
 
 
 class ShardActor:
@@ -54,12 +68,14 @@ class ShardActor:
         self._store, self._stages = store, stages
         self._shares: dict[Shard, float] = {}
         self._steps = 0
+        self._born = psutil.Process().create_time()
         self._probed: tuple[Shard, pa.Table] | None = None
 
     def pulse(self) -> Pulse:
         import ray
 
-        return Pulse(ray.get_runtime_context().get_node_id(), self._steps, dict(self._shares))
+        node = ray.get_runtime_context().get_node_id()
+        return Pulse(node, socket.gethostname(), time.time() - self._born, self._steps, dict(self._shares))
 
     def call(self, method: str, *arguments: Any) -> Any:
         return guarded(lambda: getattr(self, method)(*arguments))
@@ -111,10 +127,11 @@ class ShardActor:
         drafts = [self._store.draft(content) for content in contents]
         data, rejects = (parts.describe(content, len(table)) for content, table in zip(contents, tables, strict=True))
         self._shares.pop(shard, None)
-        commit = Commit(
+        commit = CommitRecord(
             data=data,
             rejects=rejects,
             reasons=Counter(tables[1]["reason"].to_pylist()),
+            histograms=_histograms(*tables),
             seconds={
                 stage: round(took, 3) for stage, took in (seconds | {"write": time.perf_counter() - began}).items()
             },
@@ -124,18 +141,24 @@ class ShardActor:
         )
         return Drafted(commit, drafts)
 
+    def rehearse(self, rows: pa.Table, settings: Settings, show: int) -> Trial:
+        result = self._worker.process(rows, settings, self._step)
+        began = time.perf_counter()
+        size = sum(len(parts.encode(table)) for table in (result.data, result.rejects))
+        seconds = result.seconds | {"write": time.perf_counter() - began}
+        return Trial(Counter(result.rejects["reason"].to_pylist()), seconds, size, result.data[:show].to_pylist())
+
     def probe(self, shard: Shard, settings: Settings, places: range | None) -> None:
         """Runs some of a shard's rows to see if they crash; for None, a row of our own, to see if anything does."""
-
-        def progress(_: float) -> None:
-            self._steps += 1
-
         if not self._probed or self._probed[0] != shard:
             self._probed = shard, self._staged(shard)
         if places is None:
-            self._worker.process(pa.Table.from_pylist([_HARMLESS | {"mt": _HARMLESS["ref"]}]), settings, progress)
+            self._worker.process(pa.Table.from_pylist([_HARMLESS | {"mt": _HARMLESS["ref"]}]), settings, self._step)
         elif len(rows := _open_rows(self._probed[1][places.start : places.stop])):
-            self._worker.process(rows, settings, progress)
+            self._worker.process(rows, settings, self._step)
+
+    def _step(self, _: float) -> None:
+        self._steps += 1
 
     def _staged(self, shard: Shard) -> pa.Table:
         path = shard.path(dataset.STAGED)
@@ -161,6 +184,25 @@ def guarded(action: Callable[[], Any]) -> Any:
         if isinstance(error, MemoryError) or any(sign in message.lower() for sign in ("out of memory", "t allocate")):
             return Fault("machine", f"out of memory; use fewer --workers or a smaller --shard-size ({message})")
         return Fault("machine" if isinstance(error, WordqeError | OSError | ImportError) else "crash", message)
+
+
+def _histograms(data: pa.Table, rejects: pa.Table) -> Histograms:
+    def binned(values: pa.ChunkedArray) -> list[int]:
+        places = np.asarray(values.filter(pc.is_finite(values)), np.float64) * BINS
+        return list(np.bincount(places.clip(0, BINS - 1).astype(np.intp), minlength=BINS).tolist())
+
+    ot, ter = (np.asarray(pc.list_flatten(data[name])) for name in ("ot_ok", "ter_ok"))
+    dissimilar = pc.equal(rejects["reason"], Reason.LOW_SIMILARITY.value)
+    return Histograms(
+        similarity_kept=binned(data["similarity"]),
+        similarity_rejected=binned(rejects["similarity"].filter(dissimilar)),
+        ot_soft=binned(pc.list_flatten(data["ot_soft"])),
+        ok_prob=binned(pc.list_flatten(data["ok_prob"])),
+        ot_ok=int(ot.sum()),
+        ot_bad=int(len(ot) - ot.sum()),
+        ter_ok=int(ter.sum()),
+        ter_bad=int(len(ter) - ter.sum()),
+    )
 
 
 def _open_rows(staged: pa.Table) -> pa.Table:

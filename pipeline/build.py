@@ -1,41 +1,37 @@
 """The main job: from a recipe to a dataset, or from a part of one to the whole."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
 from ..schemas.errors import WordqeError
-from ..schemas.languages import parse_pair
 from ..schemas.manifest import Fingerprint, InputRecord, Manifest, PairRecord, Shard
 from ..schemas.recipe import MODELS, Recipe, Resources
 from ..schemas.urls import public
-from ..workers import parts
 from ..workers.records import read_manifest
 from ..workers.store import SCRATCH, Store
 from . import dataset, ingest
 from .actor import Drafted, Fault
 from .alignment import check_alignment
-from .fingerprint import check_continues, fingerprint, started_inputs
-from .ingest.files import expand
+from .budget import Budget
+from .corpora import GO_ON, Corpora
+from .fingerprint import check_continues, started_inputs
+from .journal import Journal
 from .lease import Lease
 from .node import Site, code_version
 from .progress import Report
 from .stages import Stages
-from .translated import files_at, survey_translated
+from .watcher import Watcher, all_runs
 
 if TYPE_CHECKING:
     from .scheduler import Scheduler
 
-_GO_ON = "; to build it as it is, pass --no-check"
-# Past this many bytes of input, a wrong model or setting is refused before they are read.
-_LONG_READ = 50 << 20
+_CHECKPOINT_SHARDS = 200
 
 
 def build(
@@ -59,12 +55,14 @@ def build(
     dataset.check_ours(store)
     with Report(quiet) as report, ExitStack() as stack:
         job = _Build(recipe, store, resources or Resources(), stages or Stages(), report, check)
-        # A second driver is refused before it reads 40M rows, but bad input leaves no new folder behind.
-        if store.names():
-            stack.enter_context(job.lease)
-        job.read_inputs()
-        if not job.lease.path:
-            stack.enter_context(job.lease)
+        # During a long read, `status` sees the build and a second driver is refused. A short one that finds bad
+        # input leaves no new folder behind.
+        if not store.names() and not job.corpora.is_long:
+            job.read_inputs()
+        stack.enter_context(job.lease)
+        stack.enter_context(job.journal)
+        if not job.corpora.inputs:
+            job.read_inputs()
         return job.run()
 
 
@@ -78,27 +76,17 @@ class _Build:
     check: bool
 
     def __post_init__(self) -> None:
-        settled = {name: pair.settled(name) for name, pair in self.recipe.resolved().items()}
-        self.pairs = {name: pair for name, (pair, _) in settled.items()}
-        self.thresholds = {name: thresholds for name, (_, thresholds) in settled.items()}
+        self.corpora = Corpora(self.recipe)
         self.lease = Lease(self.store, self.report.say)
+        self.journal = Journal(self.store, self.lease, self.report, self.resources)
+        self._committing = threading.Lock()
+        self._commits = 0
 
     def read_inputs(self) -> None:
         self.report.phase("Reading the inputs")
-        self.excluded = {
-            name: ingest.read_exclusions(pair.exclude, parse_pair(name))
-            for name, pair in self.pairs.items()
-            if pair.exclude
-        }
-        urls = [(url, pair) for pair in self.pairs.values() for corpus in pair.inputs for url in corpus.files]
-        files = (file for url, pair in urls for file in (expand if pair.translator else files_at)(url))
-        sizes = (file.size() for file in files)
-        if any(total > _LONG_READ for total in accumulate(sizes)):
+        if self.corpora.is_long:
             self._check_settings(read_manifest(self.store))
-        self.inputs = {
-            name: (ingest.survey if pair.translator else survey_translated)(pair.inputs, parse_pair(name))
-            for name, pair in self.pairs.items()
-        }
+        self.corpora.read()
 
     def run(self) -> Manifest:
         self.store.be_patient()
@@ -118,11 +106,10 @@ class _Build:
         """The pair's fingerprint now, and its earlier record if that has finished shards."""
         old = earlier.pairs.get(name) if earlier else None
         old = old if old and old.commits else None
-        exclude = self.excluded[name].digest if name in self.excluded else None
-        return fingerprint(name, self.pairs[name], exclude, old.fingerprint if old else None, self.stages), old
+        return self.corpora.fingerprint(name, old.fingerprint if old else None, self.stages), old
 
     def _check_settings(self, earlier: Manifest | None) -> None:
-        for name in self.pairs:
+        for name in self.corpora.pairs:
             now, old = self._fingerprint(name, earlier)
             if old:
                 check_continues(self.store.url, name, old, old.model_copy(update={"fingerprint": now}))
@@ -133,17 +120,24 @@ class _Build:
         """This recipe's manifest, holding those commits of the earlier one that still stand."""
         before = earlier.pairs if earlier else {}
         pairs = {}
-        for name in self.pairs:
+        for name in self.corpora.pairs:
             now, old = self._fingerprint(name, earlier)
             pairs[name] = PairRecord(
                 fingerprint=now,
-                thresholds=self.thresholds[name],
-                inputs=[InputRecord(name=one.name, digest=one.digest, rows=one.rows) for one in self.inputs[name]],
+                thresholds=self.corpora.thresholds[name],
+                inputs=[
+                    InputRecord(name=one.name, digest=one.digest, rows=one.rows) for one in self.corpora.inputs[name]
+                ],
                 commits=old.commits if old else {},
+                histograms=old.histograms if old else None,
+                counted=old.counted if old else set(),
             )
         for name, record in before.items():
             check_continues(self.store.url, name, record, pairs.get(name))
         manifest = Manifest(format="wordqe", wordqe_version=version("wordqe"), recipe=_public(self.recipe), pairs=pairs)
+        manifest.runs = dict(earlier.runs) if earlier else {}
+        for token, run in all_runs(earlier, Watcher(self.store).runs()).items():
+            manifest.note(token, run)
 
         self.lease.confirm()
         if earlier:
@@ -169,20 +163,28 @@ class _Build:
         from .pool import Pool
         from .scheduler import Scheduler
 
+        limit = None if self.resources.device == "cpu" else self.resources.max_gpu_hours
+        budget = Budget(limit, self.manifest, self.journal.meter)
+        if not budget.affordable(todo[0], []):
+            raise budget.error()
         records = {shard.pair: self.manifest.pairs[shard.pair] for shard in todo}
-        fresh = {name: self.inputs[name][len(started_inputs(name, record)) :] for name, record in records.items()}
+        fresh = {
+            name: self.corpora.inputs[name][len(started_inputs(name, record)) :] for name, record in records.items()
+        }
         for one in (one for inputs in fresh.values() for one in inputs):
             if self.check and (wrong := ingest.check_languages(one)):
-                raise WordqeError(wrong + _GO_ON)
+                raise WordqeError(wrong + GO_ON)
 
         self.report.phase("Starting the workers")
         private = cluster.is_private(self.resources)
         with cluster.session(self.resources, len(todo)) as sizing, ExitStack() as stack:
-            pool = Pool(sizing, self.store, self.stages, self.resources.worker_timeout, self.report.say)
+            pool = Pool(
+                sizing, self.store, self.stages, self.resources.worker_timeout, self.report.say, self.journal.meter
+            )
             stack.callback(pool.close)
-            scheduler = Scheduler(pool, self.report)
+            scheduler = Scheduler(pool, self.report, budget)
             if private:
-                pool.grow(len(todo))
+                pool.grow(int(min(len(todo), budget.affordable(todo[0], []))))
             else:
                 pool.site = self._site()
                 cluster.check_nodes(sizing, pool.site, patience=60)
@@ -197,12 +199,14 @@ class _Build:
                     record.fingerprint = record.fingerprint.model_copy(update={"precision": precision})
                 if self.check and record.fingerprint.translator:
                     self._check_alignment(name, fresh[name], scheduler)
+            if self.resources.max_gpu_hours and not scheduler.device().on_gpu:
+                self.report.say("These workers have no GPUs, so --max-gpu-hours doesn't limit them.")
             self._save()
             self.store.clear(SCRATCH)
             self.report.expect(self.manifest, todo)
             settings = {name: record.fingerprint.settings(name) for name, record in records.items()}
             try:
-                scheduler.run(len(todo), self._staged(todo), settings, self._commit, self.store.give_up)
+                scheduler.run(todo, self._staged(todo), settings, self._commit, self.store.give_up)
             except BaseException:
                 # The commit records hold the truth. This only brings the manifest's counts up to it.
                 with suppress(WordqeError):
@@ -229,17 +233,18 @@ class _Build:
             self.report.phase(f"Checking a sample of {pair}")
             for one in inputs:
                 if wrong := check_alignment(one, score):
-                    raise WordqeError(wrong + _GO_ON)
+                    raise WordqeError(wrong + GO_ON)
 
     def _staged(self, todo: list[Shard]) -> Iterator[Shard]:
         """Each shard once its rows are in the store: one file, with a reason on those that ingest rejects."""
         present = self.store.stamps(dataset.STAGED)
         yield from (shard for shard in todo if shard.path(dataset.STAGED) in present)
-        for name, pair in self.pairs.items():
+        for name, pair in self.corpora.pairs.items():
             wanted = {one.number: one for one in todo if one.pair == name and one.path(dataset.STAGED) not in present}
-            for cut in ingest.shards(self.inputs[name], pair.shard_size, self.excluded.get(name), wanted):
-                table = pa.concat_tables([cut.rejects, cut.rows], promote_options="default")
-                content = parts.encode(table.sort_by("line"), staged=True)
+            for cut in ingest.shards(
+                self.corpora.inputs[name], pair.shard_size, self.corpora.excluded.get(name), wanted
+            ):
+                content = dataset.staged_file(cut)
                 self.lease.confirm()
                 self.store.write(wanted[cut.index].path(dataset.STAGED), content)
                 yield wanted[cut.index]
@@ -247,10 +252,15 @@ class _Build:
     def _commit(self, shard: Shard, drafted: Drafted) -> None:
         self.lease.confirm()
         dataset.commit_shard(self.store, shard, drafted.commit, drafted.drafts)
-        self.manifest.pairs[shard.pair].commits[shard.number] = drafted.commit
+        with self._committing:
+            self.manifest.pairs[shard.pair].add(shard.number, drafted.commit)
+            self._commits += 1
+            if self._commits % _CHECKPOINT_SHARDS == 0:
+                dataset.checkpoint(self.store, self.manifest)
 
     def _save(self) -> None:
         self.lease.confirm()
+        self.manifest.note(self.lease.token, self.journal.record())
         dataset.save_manifest(self.store, self.manifest)
 
     def _site(self) -> Site:

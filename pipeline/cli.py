@@ -20,10 +20,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+# Commands are listed in the order of their groups.
+_own = typer.Typer()
 app.add_typer(cli_build.app)
+app.add_typer(_own)
 
 
-@app.command()
+@_own.command()
 def translate(
     context: typer.Context,
     pair: Annotated[str, flag("The languages, as in en-de.", "SRC-TGT")],
@@ -43,7 +46,7 @@ def translate(
     translate(sys.stdin.buffer, sys.stdout.buffer, pair, settle(Choices, context.params), warn)
 
 
-@app.command()
+@_own.command()
 def verify(folder: Annotated[str, typer.Argument(metavar="DIR", help="A build's output.")]) -> None:
     """Check a dataset's files and row counts."""
     from ..workers.display import plain

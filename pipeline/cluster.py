@@ -81,6 +81,12 @@ def nodes(sizing: Sizing) -> dict[str, str]:
     return {node["NodeID"]: f"node {node['NodeManagerHostname']} ({node['NodeID'][:8]})" for node in alive}
 
 
+def room(sizing: Sizing) -> int:
+    """How many actors the cluster's present nodes can take."""
+    sizes = [node["Resources"] for node in filter(sizing.fits, _alive())]
+    return max(1, sum(int(has["GPU"] if sizing.gpu else has["CPU"] // sizing.cpus) for has in sizes))
+
+
 def check_nodes(sizing: Sizing, site: Site, patience: float) -> None:
     """Refuses the cluster if a node can't work with this driver. Nodes that are lost or slow are checked later."""
     names, check = nodes(sizing), ray.remote(num_cpus=0, max_retries=0)(_check)

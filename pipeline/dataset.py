@@ -8,14 +8,17 @@ from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Any
 
+import pyarrow as pa
+
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Commit, Manifest, Shard
 from ..workers import parts
 from ..workers.records import COMMITS, MANIFEST, SPARE_MANIFEST, commit_path, saved_manifest
 from ..workers.store import SCRATCH, Store, in_threads
-from . import lease
+from . import ingest, lease
 from .card import card
 from .ingest.files import is_folder
+from .watcher import RUNS
 
 CARD = "README.md"
 STAGED = "_work/staged"
@@ -36,7 +39,7 @@ def check_ours(store: Store) -> None:
     if not names or saved_manifest(store, MANIFEST) or saved_manifest(store, SPARE_MANIFEST):
         return
     # A build that died before its first manifest has written only these.
-    if names == ["_work"] and all(path.startswith((lease.FOLDER, SCRATCH)) for path in store.stamps("_work")):
+    if names == ["_work"] and all(path.startswith((lease.FOLDER, RUNS, SCRATCH)) for path in store.stamps("_work")):
         return
     raise WordqeError(f"{store.url}: holds {names[0]!r} and is not a wordqe dataset; choose a new or empty folder")
 
@@ -51,9 +54,20 @@ def save_manifest(store: Store, manifest: Manifest) -> None:
             store.write(path, content)
 
 
+def checkpoint(store: Store, manifest: Manifest) -> None:
+    """Spares `status` and the next run the reading of the commit records so far."""
+    store.write(SPARE_MANIFEST, manifest.model_dump_json().encode())
+
+
 def _sealed(text: bytes) -> bytes:
     """A card ends in its own hash, which tells ours from an edited one whenever a build may have died."""
     return b"%s%s%s -->\n" % (text, _SEAL, hashlib.sha256(text).hexdigest()[:16].encode())
+
+
+def staged_file(cut: ingest.Shard) -> bytes:
+    """All of a shard's rows, with a reason on those that ingest rejects."""
+    table = pa.concat_tables([cut.rejects, cut.rows], promote_options="default")
+    return parts.encode(table.sort_by("line"), staged=True)
 
 
 def commit_shard(store: Store, shard: Shard, commit: Commit, drafts: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """What the commands share: their flags, and how they report."""
 
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -34,6 +35,8 @@ Address = Annotated[str | None, flag("A Ray cluster, or auto. Default: a private
 Workers = Annotated[int | None, flag("Default: one per GPU, or sized to the cores and memory.", "N")]
 Device = Annotated[str | None, flag("Default: GPUs if there are any.", "gpu|cpu")]
 WorkerTimeout = Annotated[float | None, flag("End a worker stuck for this long. Default: 600.", "SECONDS")]
+MaxGpuHours = Annotated[float | None, flag("Stop, ready to resume, once all its runs have spent this.", "HOURS")]
+Json = Annotated[bool, flag("Print JSON.", None, "--json")]
 Show = Annotated[int, flag("Print this many labelled rows at the end.", "N")]
 Order = Annotated[str | None, flag("Of the texts in the encoder's input. Default: mt-src-ref.", "A-B-C")]
 Settings = Annotated[str | None, flag("The encoder, layer and thresholds that `calibrate` wrote.", "FILE")]
@@ -45,18 +48,28 @@ def print_summary(manifest: "Manifest", folder: str, show: int) -> None:
 
     from ..workers import display
     from .dataset import first_rows
-    from .progress import summary
+    from .figures import amount, summary
+    from .hours import spent, total
 
     console = Console(highlight=False)
-    console.print(summary(manifest))
+    console.print(summary(manifest, manifest.pairs))
     for name, pair in manifest.pairs.items():
         console.print(f"{name}: {pair.thresholds}", markup=False, soft_wrap=True)
+    console.print(f"It took {amount(total(spent(manifest, manifest.runs.values()).items()))}", soft_wrap=True)
     console.print(f"The dataset is in {display.plain(folder)}", markup=False, emoji=False, soft_wrap=True)
-    for row in first_rows(folder, manifest, show):
-        console.print()
-        console.print(display.show(row))
+    print_rows(first_rows(folder, manifest, show))
     if not manifest.rows_kept:
         tell("no row was kept; the reasons are above")
+
+
+def print_rows(rows: Iterable[dict[str, Any]]) -> None:
+    from rich.console import Console
+
+    from ..workers import display
+
+    for row in rows:
+        print()
+        Console(highlight=False).print(display.show(row))
 
 
 def settle(model: Any, flags: dict[str, Any]) -> Any:

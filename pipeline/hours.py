@@ -52,7 +52,7 @@ def least_held(stages: Mapping[str, float], on_gpu: bool) -> float:
 
 def by_stage(seconds: float, stages: Mapping[str, float]) -> dict[str, float]:
     """Splits a worker's time: the device's stages get what they took, and the others share what they added to it."""
-    shares = {}
+    shares: dict[str, float] = {}
     for on_device in (True, False):
         group = {stage: took for stage, took in stages.items() if took and (stage in DEVICE_STAGES) == on_device}
         whole = sum(group.values())
@@ -80,10 +80,10 @@ def split(seconds: Seconds, field: str) -> dict[str, Hours]:
 class Pace:
     """What an input row has cost on one kind of worker. A pair that has no finished shard goes by the others."""
 
-    def __init__(self, manifest: Manifest, on_gpu: bool) -> None:
+    def __init__(self, manifest: Manifest | None, on_gpu: bool) -> None:
         self._on_gpu = on_gpu
         self._sums: dict[str | None, tuple[float, int]] = {}
-        for name, pair in manifest.pairs.items():
+        for name, pair in manifest.pairs.items() if manifest else ():
             for commit in pair.commits.values():
                 self.add(name, commit)
 

@@ -10,10 +10,12 @@ import ray
 
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Shard
+from ..schemas.runs import Activity
 from ..schemas.settings import Settings
 from ..workers.store import Store
 from . import cluster
 from .actor import Device, Fault, Pulse, ShardActor
+from .meter import Meter
 from .node import Site
 from .stages import Stages
 
@@ -31,7 +33,10 @@ Reply = Callable[[Any], None]
 @dataclass(eq=False)
 class Actor:
     handle: Any
+    on_gpu: bool
+    asked: float = field(default_factory=time.monotonic)
     node: str | None = None
+    host: str = ""
     device: Device | None = None
     settings: Settings | None = None
     calls: dict["ray.ObjectRef[Any]", Reply] = field(default_factory=dict)
@@ -43,6 +48,20 @@ class Actor:
     steps: int = 0
     moved: float = 0.0
     shares: dict[Shard, float] = field(default_factory=dict)
+    # Its shards in flight, and the meter's seconds for each.
+    held: dict[Shard, float] = field(default_factory=dict)
+
+    @property
+    def device_name(self) -> str:
+        return self.device.name if self.device else f"unnamed {'GPU' if self.on_gpu else 'CPU'}"
+
+    @property
+    def activity(self) -> Activity:
+        if self.held:
+            return "working"
+        if self.device and not self.calls:
+            return "idle"
+        return "checking" if self.method == "similarity" else "loading"
 
     @property
     def preparing(self) -> bool:
@@ -55,9 +74,15 @@ class Actor:
 
 class Pool:
     def __init__(
-        self, sizing: cluster.Sizing, store: Store, stages: Stages, timeout: float, say: Callable[[str], None]
+        self,
+        sizing: cluster.Sizing,
+        store: Store,
+        stages: Stages,
+        timeout: float,
+        say: Callable[[str], None],
+        meter: Meter,
     ) -> None:
-        self.sizing = sizing
+        self.sizing, self.meter = sizing, meter
         self.site: Site | None = None
         self.actors: list[Actor] = []
         self._arguments, self._timeout, self._say = (store, stages), timeout, say
@@ -73,7 +98,8 @@ class Pool:
         room = self.sizing.most - len(self.actors) if self.sizing.most else WAITING - waiting
         for _ in range(min(room, wanted - len(self.actors))):
             avoid = {"ray.io/node-id": f"!in({','.join(self._banned)})"} if self._banned else {}
-            self.actors.append(Actor(self._class.options(label_selector=avoid).remote(*self._arguments)))
+            handle = self._class.options(label_selector=avoid).remote(*self._arguments)
+            self.actors.append(Actor(handle, self.sizing.gpu))
 
     def call(self, actor: Actor, reply: Reply, method: str, *arguments: Any, alone: bool = True) -> None:
         """`reply` gets the result, or a Fault after which the actor is gone."""
@@ -95,7 +121,9 @@ class Pool:
         owners = {call: actor for actor in self.actors for call in (*actor.calls, actor.pulse) if call is not None}
         if not owners:
             time.sleep(0.05)
-        elif ray.wait(list(owners), timeout=0.05)[0]:
+        news = owners and ray.wait(list(owners), timeout=0.05)[0]
+        self.meter.tick()
+        if news:
             for call in ray.wait(list(owners), num_returns=len(owners), timeout=0)[0]:
                 if owners[call] in self.actors:
                     self._receive(owners[call], call)
@@ -110,6 +138,7 @@ class Pool:
 
     def release(self, actor: Actor) -> None:
         self.actors.remove(actor)
+        self.meter.release(actor)
         ray.kill(actor.handle)
 
     def close(self) -> None:
@@ -125,7 +154,9 @@ class Pool:
             if result.steps != actor.steps:
                 actor.steps, actor.moved = result.steps, actor.pulsed
             if actor.node is None:
-                actor.node = result.node
+                actor.node, actor.host = result.node, result.host
+                # It has held its device since Ray started its process, or gave it one that was waiting.
+                self.meter.hold(actor, max(0, min(result.age, actor.pulsed - actor.asked)))
                 self._start(actor)
         else:
             actor.occupied, actor.moved = False, time.monotonic()
@@ -134,7 +165,7 @@ class Pool:
     def _start(self, actor: Actor) -> None:
         def started(result: Device | Fault) -> None:
             if isinstance(result, Device):
-                actor.device = result
+                actor.device, actor.on_gpu = result, result.on_gpu
 
         if actor.node in self._banned:
             self.release(actor)

@@ -1,4 +1,4 @@
-"""What a person sees of a build: notes and a bar on standard error, and a summary at the end."""
+"""What a person sees of a build: notes and a bar on standard error."""
 
 import threading
 import time
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
-from rich.table import Table
 from rich.text import Text
 
 from ..schemas.manifest import Manifest, Shard
@@ -40,6 +39,8 @@ class Report:
         self._shares: dict[Shard, float] = {}
         self._rows = self._done = self._shards = 0
         self._logged = time.monotonic()
+        self.doing = "Starting"
+        self.rows: int | None = None
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -53,6 +54,7 @@ class Report:
         self._console.print(Text(plain(note)), soft_wrap=True)
 
     def phase(self, name: str) -> None:
+        self.doing = name
         self._bar.update(self._task, description=name)
         if self._bar.disable:
             self.say(f"{name}…")
@@ -61,6 +63,7 @@ class Report:
         self._left, self._shards, self._rows = set(todo), manifest.shards_total, manifest.rows_in
         self._done = self._rows - sum(shard.rows for shard in todo)
         self._bar.reset(self._task, total=self._rows, completed=self._done)
+        self.doing, self.rows = "Building", self._done
 
     def finished(self, shard: Shard) -> None:
         with self._lock:
@@ -73,6 +76,7 @@ class Report:
             shares = self._shares | {shard: share for actor in actors for shard, share in actor.shares.items()}
             self._shares = {shard: share for shard, share in shares.items() if shard in self._left}
             rows = self._done + sum(shard.rows * share for shard, share in self._shares.items())
+        self.rows = int(rows)
         working = sum(bool(actor.calls) and not actor.preparing for actor in actors)
         loading = sum(bool(actor.calls) and actor.preparing for actor in actors)
         text = f"{self._shards - len(self._left):,}/{self._shards:,} shards, workers: {working} busy"
@@ -81,17 +85,3 @@ class Report:
         if self._bar.disable and time.monotonic() - self._logged > _LOG_SECONDS:
             self._logged = time.monotonic()
             self.say(f"{rows / self._rows:.1%} of {self._rows:,} rows; {text}")
-
-
-def summary(manifest: Manifest) -> Table:
-    """Rows kept and rejected by reason, for each pair."""
-    pairs = {**manifest.pairs, "all": manifest} if len(manifest.pairs) > 1 else dict(manifest.pairs)
-    table = Table(box=None, pad_edge=False)
-    table.add_column("rows", no_wrap=True)
-    for name in pairs:
-        table.add_column(name, justify="right", overflow="fold")
-    table.add_row("read", *(f"{pair.rows_in:,}" for pair in pairs.values()))
-    table.add_row("kept", *(f"{pair.rows_kept:,}" for pair in pairs.values()), style="bold")
-    for reason in sorted(manifest.rejects, key=lambda reason: -manifest.rejects[reason]):
-        table.add_row(f"rejected: {reason}", *(f"{pair.rejects.get(reason, 0):,}" for pair in pairs.values()))
-    return table

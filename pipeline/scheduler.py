@@ -1,7 +1,7 @@
 """Hands staged shards to actors, and commits what they make."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 from ..schemas.manifest import Shard
 from ..schemas.settings import Settings
 from .actor import Device, Drafted, Fault
+from .budget import Budget
 from .isolation import TRIES, Attempts
 from .pool import Actor, Pool
 from .progress import Report
@@ -19,8 +20,8 @@ _COMMIT_THREADS = 16
 
 
 class Scheduler:
-    def __init__(self, pool: Pool, report: Report) -> None:
-        self._pool, self._report = pool, report
+    def __init__(self, pool: Pool, report: Report, budget: Budget) -> None:
+        self._pool, self._report, self._budget = pool, report, budget
         self._queue: deque[Attempts] = deque()
         self._drafted: list[tuple[Shard, Drafted]] = []
         self._settings: dict[str, Settings] = {}
@@ -37,20 +38,20 @@ class Scheduler:
         for attempt in range(TRIES):
             self._pool.call(self._idle_actor(), replies.append, method, *arguments)
             while len(replies) == attempt:
-                self._pool.poll()
+                self._poll()
             if not isinstance(replies[-1], Fault):
                 break
         return replies[-1]
 
     def run(
         self,
-        count: int,
+        todo: Sequence[Shard],
         staged: Iterator[Shard],
         settings: dict[str, Settings],
         commit: Callable[[Shard, Drafted], None],
         on_stop: Callable[[], None],
     ) -> None:
-        """Works through `count` shards, while a thread is still drawing the later ones from `staged`."""
+        """Works through the shards, while a thread is still drawing the later ones from `staged`."""
         self._settings = settings
         with self._threads(on_stop) as (threads, stopping):
 
@@ -62,13 +63,20 @@ class Scheduler:
 
             def finish(shard: Shard, drafted: Drafted) -> None:
                 commit(shard, drafted)
+                self._pool.meter.committed(shard)
                 self._report.finished(shard)
 
-            running = {threads.submit(stage)}
+            running, count, upcoming, actors = {threads.submit(stage)}, len(todo), todo[0], self._pool.actors
             while count or running:
-                self._pool.grow(count)
-                self._dispatch(count)
-                self._pool.poll()
+                upcoming = self._queue[0].shard if self._queue else upcoming
+                unbegun = count - sum(len(actor.held) for actor in actors)
+                allowed = int(min(unbegun, self._budget.affordable(upcoming, actors)))
+                wanted = allowed + sum(bool(actor.held) for actor in actors)
+                if count and not wanted:
+                    raise self._budget.error()
+                self._pool.grow(wanted)
+                self._dispatch(wanted, allowed)
+                self._poll()
                 count -= len(self._drafted)
                 running |= {threads.submit(finish, *drafted) for drafted in self._drafted}
                 self._drafted.clear()
@@ -94,33 +102,42 @@ class Scheduler:
             for actor in self._pool.actors:
                 if actor.device and not actor.calls:
                     return actor
-            self._pool.poll()
+            self._poll()
 
-    def _dispatch(self, unfinished: int) -> None:
+    def _poll(self) -> None:
+        self._pool.poll()
+        # Shards that have just been made are paid for: they are committed first.
+        if self._pool.actors and not self._drafted:
+            self._budget.check()
+
+    def _dispatch(self, wanted: int, allowed: int) -> None:
+        """Begins no more than `allowed` shards, and keeps no more than `wanted` actors."""
         actors = self._pool.actors
         # A shard that some idle or starting actor will soon take is not put in a second lane.
         soon = sum(actor.node is not None and (not actor.calls or actor.preparing) for actor in actors)
         for actor in sorted((actor for actor in actors if actor.free_lanes), key=lambda actor: len(actor.calls)):
-            if not self._queue:
+            if not self._queue or not allowed:
                 break
             attempts = self._queue[0]
             settings = self._settings[attempts.shard.pair]
             if actor.calls and (attempts.alone or actor.settings is not settings or len(self._queue) <= soon):
                 continue
+            if actor.calls and self._budget.is_blind(attempts.shard):
+                continue
             if actor.settings is not settings:
                 self._pool.load(actor, settings)
                 continue
             soon -= not actor.calls
+            allowed -= 1
             self._assign(actor, self._queue.popleft())
         # Actors that no shard is left for go back to the cluster, those that have loaded nothing first.
         spare = [actor for actor in actors if not actor.calls or actor.preparing]
-        for actor in sorted(spare, key=lambda one: (bool(one.node), one.free_lanes))[
-            : max(0, len(actors) - unfinished)
-        ]:
+        for actor in sorted(spare, key=lambda one: (bool(one.node), one.free_lanes))[: max(0, len(actors) - wanted)]:
             self._pool.release(actor)
 
     def _assign(self, actor: Actor, attempts: Attempts) -> None:
         shard, settings = attempts.shard, self._settings[attempts.shard.pair]
+        self._pool.meter.begin(actor, shard)
         if not attempts.suspects:
             reply = partial(self._processed, actor, attempts)
             self._pool.call(actor, reply, "process", shard, settings, attempts.crashing, alone=attempts.alone)
@@ -132,6 +149,8 @@ class Scheduler:
             self._retry(attempts, result, attempts.crashed)
         else:
             self._pool.succeeded(actor)
+            self._pool.meter.drafted(actor, attempts.shard, result.commit)
+            self._budget.pace.add(attempts.shard.pair, result.commit)
             self._drafted.append((attempts.shard, result))
 
     def _controlled(self, actor: Actor, attempts: Attempts, fault: Fault | None) -> None:

@@ -73,9 +73,9 @@ def _status(watcher: Watcher) -> Status:
         started=history[0].started if history else None,
         last_progress=progressed,
         seconds_since_progress=progressed and max(0, (driver.now if driver else time.time()) - progressed),
-        projected_gpu_hours=projected and projected.gpu_hours,
-        projected_cpu_worker_hours=projected and projected.cpu_worker_hours,
-        max_gpu_hours=run and run.max_gpu_hours,
+        projected_gpu_hours=projected.gpu_hours if projected else None,
+        projected_cpu_worker_hours=projected.cpu_worker_hours if projected else None,
+        max_gpu_hours=run.max_gpu_hours if run else None,
         budget_reached=bool(run and run.ending == "budget"),
         hours_by_pair=hours.split(seconds, "pair"),
         hours_by_stage=hours.split(seconds, "stage"),
@@ -89,7 +89,7 @@ def _state(driver: Driver | None, run: Run | None, complete: bool) -> tuple[Stat
     """`driver` is one that may still be alive. A complete dataset stays so if an addition to it was refused."""
     if driver is None or (run and run.ending):
         if complete:
-            return "complete", run and run.message
+            return "complete", run.message if run else None
         if run and run.message:
             return "failed" if run.ending == "failed" else "interrupted", run.message
         return "interrupted", f"the driver {'was stopped' if run and run.ending else 'is gone'}; {_RESUME}"

@@ -149,6 +149,11 @@ class Manifest(Counts):
     def commit(self, shard: Shard) -> Commit | None:
         return self.pairs[shard.pair].commits.get(shard.number)
 
+    def note(self, token: str, run: RunTotals) -> None:
+        """Keeps a run's totals, if it has held workers for longer than is known."""
+        if run.seconds != (self.runs[token].seconds if token in self.runs else []):
+            self.runs[token] = RunTotals(**dict(run))
+
     def recount(self) -> None:
         """Brings every derived field up to date with the commits."""
         self.count(self.pairs.items())

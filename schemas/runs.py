@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 # The pair of time that was spent on none in particular.
 SHARED = "shared"
 # A worker's time outside the stages. WORKING is all of that on shards, and includes IN_FLIGHT.
-LOADING, CHECKING, IDLE, WORKING, IN_FLIGHT, LOST = "loading", "checking", "idle", "working", "in_flight", "lost"
+IDLE, WORKING, IN_FLIGHT, LOST = "idle", "working", "in_flight", "lost"
+Activity = Literal["loading", "checking", "idle", "working"]
 
 
 class Account(NamedTuple):
@@ -21,7 +22,7 @@ class Worker(BaseModel):
     device: str
     on_gpu: bool
     node: str = Field(description="Its host name")
-    activity: Literal["loading", "checking", "idle", "working"]
+    activity: Activity
     shards: dict[str, float] = Field(description="The share that is done of each shard in flight, by its name")
     last_seen: float
 

@@ -130,7 +130,7 @@ def test_a_wrong_model_or_setting_is_refused_before_a_long_read(run, built, sour
         def check(self, settings):
             raise WordqeError("no such architecture")
 
-    monkeypatch.setattr("wordqe.pipeline.build._LONG_READ", os.path.getsize(source) - 1)
+    monkeypatch.setattr("wordqe.pipeline.corpora._LONG_READ", os.path.getsize(source) - 1)
     monkeypatch.setattr("wordqe.pipeline.ingest.survey", None)
     with pytest.raises(WordqeError, match="no such architecture"):
         run(tmp_path / "new", [source], Unsupported())

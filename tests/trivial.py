@@ -28,6 +28,8 @@ class TrivialStages(Stages):
     only_sick_nodes: bool = False
     # Once this file exists, shards take no time: a test keeps a build going for as long as it needs.
     hurry: str = ""
+    # The seconds that translation is said to take: for a call, for each row, and more for a worker's first call.
+    claims: tuple[float, float, float] | None = None
 
     def pin(self, name):
         return super().pin(name) if os.path.isdir(name) else Model(name=name, revision=f"revision of {name}")
@@ -48,6 +50,7 @@ class TrivialWorker:
         self._fault = stages.fault if "SICK" in os.environ or not stages.only_sick_nodes else None
         self.device_name = f"process {os.getpid()} under {os.getppid()}"
         self._in_flight, self._hurry = [], stages.hurry
+        self._claims, self._cold = stages.claims, True
 
     def load(self, settings):
         if self._fault == "model":
@@ -70,6 +73,9 @@ class TrivialWorker:
             time.sleep(self._seconds / 10)
         seconds = {"in flight": len(self._in_flight)}
         self._in_flight.pop()
+        if self._claims:
+            call, row, first = self._claims
+            seconds, self._cold = {"translate": call + row * len(rows) + first * self._cold}, False
         return SimpleNamespace(data=_labelled(rows, settings), rejects=REJECTS.empty_table(), seconds=seconds)
 
 

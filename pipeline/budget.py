@@ -1,0 +1,55 @@
+"""--max-gpu-hours: no shard is begun that the rest of the budget is not expected to finish."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..schemas.errors import BudgetError
+from ..schemas.manifest import Manifest, Shard
+from . import hours
+from .meter import Meter
+
+if TYPE_CHECKING:
+    from .pool import Actor
+
+# Shards that run over their estimate may take the build this far past its budget. Then they are dropped.
+GRACE = 1.02
+
+
+class Budget:
+    def __init__(self, gpu_hours: float | None, manifest: Manifest | None, meter: Meter) -> None:
+        self.pace = hours.Pace(manifest, on_gpu=True)
+        self._limit = 3600 * (gpu_hours or math.inf)
+        self._before = (
+            3600 * hours.total(hours.spent(manifest, manifest.runs.values() if manifest else ()).items()).gpu_hours
+        )
+        self._meter = meter
+
+    def affordable(self, shard: Shard, actors: Sequence["Actor"]) -> float:
+        """How many more shards like this one may be begun."""
+        left = self._limit - self._spent
+        if left == math.inf or not (cost := self._cost(shard)):
+            return math.inf if left > 0 else 0
+        flying = [(one, took) for actor in actors if actor.on_gpu for one, took in list(actor.held.items())]
+        return max(0, (left - sum(max(0, self._cost(one) - took) for one, took in flying)) // cost)
+
+    def is_blind(self, shard: Shard) -> bool:
+        """Whether there is a budget, but no finished shard to price this one by."""
+        return self._limit < math.inf and not self._cost(shard)
+
+    def check(self) -> None:
+        if self._spent > self._limit * GRACE:
+            raise self.error()
+
+    def error(self) -> BudgetError:
+        return BudgetError(
+            f"stopped at the budget: {self._spent / 3600:.4g} of {self._limit / 3600:g} GPU-hours are spent, too many "
+            "for another shard; the same command resumes with a higher --max-gpu-hours"
+        )
+
+    @property
+    def _spent(self) -> float:
+        return self._before + self._meter.gpu_seconds
+
+    def _cost(self, shard: Shard) -> float:
+        return self.pace.seconds(shard.pair, shard.rows) or 0.0

@@ -1,0 +1,51 @@
+"""A recipe's pairs with their settings settled and their inputs read: where `build` and `plan` both begin."""
+
+from functools import cached_property
+from itertools import accumulate
+
+from ..schemas.languages import parse_pair
+from ..schemas.manifest import Fingerprint
+from ..schemas.recipe import Recipe
+from . import ingest
+from .fingerprint import fingerprint
+from .ingest.files import expand
+from .stages import Stages
+from .translated import files_at, survey_translated
+
+GO_ON = "; to build it as it is, pass --no-check"
+# Past this many bytes of input, a wrong model or setting is refused before they are read.
+_LONG_READ = 50 << 20
+
+
+class Corpora:
+    def __init__(self, recipe: Recipe) -> None:
+        settled = {name: pair.settled(name) for name, pair in recipe.resolved().items()}
+        self.pairs = {name: pair for name, (pair, _) in settled.items()}
+        self.thresholds = {name: thresholds for name, (_, thresholds) in settled.items()}
+        self.inputs: dict[str, list[ingest.Input]] = {}
+
+    @cached_property
+    def excluded(self) -> dict[str, ingest.Exclusions]:
+        return {
+            name: ingest.read_exclusions(pair.exclude, parse_pair(name))
+            for name, pair in self.pairs.items()
+            if pair.exclude
+        }
+
+    @cached_property
+    def is_long(self) -> bool:
+        urls = [(url, pair) for pair in self.pairs.values() for corpus in pair.inputs for url in corpus.files]
+        files = (file for url, pair in urls for file in (expand if pair.translator else files_at)(url))
+        return any(total > _LONG_READ for total in accumulate(file.size() for file in files))
+
+    def read(self) -> None:
+        # A test set that can't be read is refused first.
+        _ = self.excluded
+        self.inputs = {
+            name: (ingest.survey if pair.translator else survey_translated)(pair.inputs, parse_pair(name))
+            for name, pair in self.pairs.items()
+        }
+
+    def fingerprint(self, name: str, earlier: Fingerprint | None, stages: Stages) -> Fingerprint:
+        exclude = self.excluded[name].digest if name in self.excluded else None
+        return fingerprint(name, self.pairs[name], exclude, earlier, stages)

@@ -1,0 +1,176 @@
+"""What a build would make and cost, from a sample that one real worker runs."""
+
+import math
+import os
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from typing import Any
+
+from ..schemas.errors import WordqeError
+from ..schemas.manifest import Counts
+from ..schemas.plan import Plan
+from ..schemas.recipe import Recipe, Resources
+from ..schemas.settings import Settings
+from ..workers.store import Store
+from . import cluster, hours, ingest
+from .actor import Device, Fault
+from .budget import Budget
+from .corpora import GO_ON, Corpora
+from .forecast import Estimate, Forecast
+from .meter import Meter
+from .pool import Pool
+from .progress import Report
+from .sample import Census, miniature, text_bytes
+from .scheduler import Scheduler
+from .stages import Stages
+
+# A default shard on a GPU; on a CPU, a few minutes' worth.
+_MOST_ROWS = {True: 10_000, False: 1_000}
+_MINIATURE_STEP = 8
+_OTHER_GPUS = (1, 8, 32, 128)
+
+
+def plan(
+    recipe: Recipe | str | os.PathLike[str],
+    resources: Resources | None = None,
+    *,
+    gpus: int | None = None,
+    price: float | None = None,
+    sample: int | None = None,
+    show: int = 0,
+    check: bool = True,
+    quiet: bool = False,
+    stages: Stages | None = None,
+) -> Plan:
+    """Reads all the inputs, and runs `sample` rows of each pair on one of the workers that `build` would use.
+
+    `price` is that of one worker for an hour. The plan is for the whole recipe, whatever is built already.
+    """
+    for name, value in (("gpus", gpus), ("price", price), ("sample", sample)):
+        if value is not None and not 0 < value < math.inf:
+            raise WordqeError(f"--{name} is {value}; give a number above 0")
+    corpora = Corpora(recipe if isinstance(recipe, Recipe) else Recipe.read(recipe))
+    resources, stages = resources or Resources(), stages or Stages()
+    with Report(quiet) as report, tempfile.TemporaryDirectory() as unused:
+        report.phase("Reading the inputs")
+        prints = {}
+        if corpora.is_long:
+            prints = {name: corpora.fingerprint(name, None, stages) for name in corpora.pairs}
+            for name, one in prints.items():
+                stages.check(one.settings(name))
+        began = time.perf_counter()
+        corpora.read()
+        for source in (source for inputs in corpora.inputs.values() for source in inputs):
+            if check and (wrong := ingest.check_languages(source)):
+                raise WordqeError(wrong + GO_ON)
+        lead = time.perf_counter() - began
+        prints = prints or {name: corpora.fingerprint(name, None, stages) for name in corpora.pairs}
+
+        report.phase("Counting duplicates and drawing a sample")
+        censuses = {}
+        for name, inputs in corpora.inputs.items():
+            most = sample or min(max(1, sum(one.rows for one in inputs) // 10), _MOST_ROWS[True])
+            censuses[name] = Census(inputs, corpora.pairs[name].shard_size, corpora.excluded.get(name), most)
+
+        report.phase("Starting a worker")
+        began, meter, estimates = time.perf_counter(), Meter(), {}
+        with cluster.session(resources, sum(census.shards for census in censuses.values())) as sizing:
+            lead += time.perf_counter() - began
+            with closing(Pool(sizing, Store(unused), stages, resources.worker_timeout, report.say, meter)) as pool:
+                scheduler = Scheduler(pool, report, Budget(None, None, meter))
+                device = scheduler.device()
+                precisions = {name: one.precision or device.precision for name, one in prints.items()}
+                starting = sum(took for _, took in meter.seconds())
+                for name, census in censuses.items():
+                    report.phase(f"Running a sample of {name}")
+                    settings = prints[name].settings(name).model_copy(update={"precision": precisions[name]})
+                    checked = 2 * sum(len(one.sample) for one in corpora.inputs[name]) * check
+                    most = sample or _MOST_ROWS[device.on_gpu]
+                    estimates[name] = _estimate(census, most, checked, show, settings, scheduler, device)
+            workers = (device.on_gpu and (gpus or resources.workers)) or sizing.most or cluster.room(sizing)
+
+    forecast = Forecast(estimates, device, starting, lead, price)
+    chosen, seconds = forecast.launch(workers)
+    others = {min(count, forecast.shards) for count in _OTHER_GPUS if device.on_gpu} | {chosen.workers}
+    rejects = sum((Counter(one.counts.rejects) for one in estimates.values()), Counter[str]())
+    notes = []
+    if not device.on_gpu:
+        notes.append("This says nothing of GPUs. For GPU-hours, run it on a machine that has one, or with --address.")
+    elif resources.max_gpu_hours and chosen.gpu_hours > resources.max_gpu_hours:
+        notes.append(f"The build would stop at its --max-gpu-hours of {resources.max_gpu_hours:g}.")
+    return Plan(
+        **dict(chosen),
+        rows_in=sum(one.counts.rows_in for one in estimates.values()),
+        rows_kept=sum(one.counts.rows_kept for one in estimates.values()),
+        rejects=rejects,
+        shards_total=forecast.shards,
+        device=device.name,
+        on_gpu=device.on_gpu,
+        precisions=precisions,
+        rows_sampled=sum(one.sampled for one in estimates.values()),
+        rows_kept_margin=round(1.96 * math.sqrt(sum(one.variance for one in estimates.values()))),
+        price=price,
+        output_bytes=round(sum(one.size for one in estimates.values())),
+        scratch_bytes=sum(census.staged_bytes for census in censuses.values()),
+        hours_by_stage=hours.split(seconds, "stage"),
+        hours_by_pair=hours.split(seconds, "pair"),
+        alternatives=[forecast.launch(count)[0] for count in sorted(others)],
+        pairs={name: one.counts for name, one in estimates.items()},
+        notes=notes,
+        examples=[row for one in estimates.values() for row in one.examples][: max(show, 0)],
+    )
+
+
+def _estimate(
+    census: Census, most: int, checked: int, show: int, settings: Settings, scheduler: Scheduler, device: Device
+) -> Estimate:
+    """`checked` is the number of pairs that a build would score in its sample check."""
+
+    def ask(method: str, *arguments: Any) -> Any:
+        if isinstance(reply := scheduler.ask(method, *arguments), Fault):
+            raise WordqeError(f"workers keep failing on the sample ({reply.message}); see their logs")
+        return reply
+
+    counts = Counts(rows_in=census.rows, rejects=census.rejects, shards_total=census.shards)
+    found = Estimate(census, counts, size=census.reject_bytes)
+    began = time.perf_counter()
+    ask("load", settings)
+    found.loading = time.perf_counter() - began
+    if not len(rows := census.sample(most)):
+        return found
+
+    # A GPU compiles and captures for each size of batch, and is quick enough to run the whole sample twice.
+    few = miniature(rows, _MINIATURE_STEP)
+    cold, whole, small = (
+        ask("rehearse", one, settings, max(show, 0)) for one in (rows if device.on_gpu else few, rows, few)
+    )
+    found.loading += max(0.0, sum(cold.seconds.values()) - sum((whole if device.on_gpu else small).seconds.values()))
+    sizes = text_bytes(rows), text_bytes(few)
+    lines = {stage: _line(took, small.seconds[stage], *sizes) for stage, took in whole.seconds.items()}
+    seconds = {stage: fixed * census.open_shards + rate * census.open_bytes for stage, (fixed, rate) in lines.items()}
+    # Beside a GPU, text work is hidden unless it is the slower of the two.
+    held = hours.least_held(seconds, device.on_gpu)
+    found.stages = hours.by_stage(max(held, sum(seconds.values()) - held), seconds)
+    found.checking = checked * whole.seconds.get("filter", 0.0) / len(rows)
+
+    scale, lost = census.open_rows / len(rows), whole.reasons.total()
+    reasons = Counter({reason: int(count * scale) for reason, count in whole.reasons.items()})
+    counts.rejects, counts.rows_kept = dict(census.rejects + reasons), census.open_rows - reasons.total()
+    # Agresti and Coull's interval, which doesn't shrink to nothing when the sample has no reject.
+    share = (lost + 2) / (len(rows) + 4)
+    found.variance = census.open_rows**2 * share * (1 - share) / (len(rows) + 4) * (1 - 1 / scale)
+    each, rate = _line(whole.size, small.size, *sizes)
+    found.size += each * census.shards + rate * census.open_bytes
+    found.sampled, found.examples = len(rows), whole.first_rows
+    return found
+
+
+def _line(whole: float, small: float, whole_bytes: int, small_bytes: int) -> tuple[float, float]:
+    """A cost for each shard and one for each byte, from two batches: a small one leaves the device partly empty."""
+    fixed = (
+        (small * whole_bytes - whole * small_bytes) / (whole_bytes - small_bytes) if whole_bytes > small_bytes else 0
+    )
+    fixed = min(max(fixed, 0), whole)
+    return fixed, (whole - fixed) / whole_bytes
