@@ -1,13 +1,12 @@
 """The commands that work on tags: `label`, `calibrate`, `evaluate` and `export`."""
 
-from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from ..schemas.errors import WordqeError
 from . import flags
-from .flags import flag, print_summary, settle, tell
+from .flags import flag, print_summary, print_table, settle, tell
 
 app = typer.Typer()
 
@@ -87,11 +86,11 @@ def calibrate(
 
     result = calibrate(tagged, pair, out, choices, layers=numbers, fit_ok_prob=fit_ok_prob, say=tell)
     best = ([layer, f"{one.mass:g}", f"{one.threshold:g}", one.mcc] for layer, one in result.layers.items())
-    _print_table(["layer", "mass", "threshold", "MCC"], best)
+    print_table(["layer", "mass", "threshold", "MCC"], best)
     if result.ok_prob:
         print()
         scores = ([name, one.best_mcc, one.auc, one.brier] for name, one in result.ok_prob.items())
-        _print_table(["ok_prob, held out", "best MCC", "AUC", "Brier"], scores)
+        print_table(["ok_prob, held out", "best MCC", "AUC", "Brier"], scores)
     if result.left_out:
         tell(f"{result.left_out:,} sentences were left out, as empty or too long for the encoder")
     print(
@@ -131,12 +130,12 @@ def evaluate(
         return
     heads = ["system", "side", "tags", "MCC", "F1-OK", "F1-BAD", "AUC", "r", "Brier", "BAD", "gold BAD", "best MCC"]
     scores = ([one.system, one.side, *astuple(one.scores), *one.mcc_interval] for one in found.results)
-    _print_table([*heads, "MCC 95% from", "to"], scores)
+    print_table([*heads, "MCC 95% from", "to"], scores)
     if rows := [
         [one.system, one.side, one.baseline, *astuple(one.difference)] for one in found.results if one.difference
     ]:
         print()
-        _print_table(["system", "side", "against", "MCC gain", "95% from", "to", "p"], rows)
+        print_table(["system", "side", "against", "MCC gain", "95% from", "to", "p"], rows)
 
 
 @app.command()
@@ -155,7 +154,7 @@ def export(
     counts = export(
         folder, out, label=label, threshold=threshold, min_similarity=min_similarity, gaps=gaps, pair=pair, say=tell
     )
-    _print_table(["pair", "rows"], counts.items())
+    print_table(["pair", "rows"], counts.items())
 
 
 def _numbers(text: str) -> list[int]:
@@ -163,16 +162,3 @@ def _numbers(text: str) -> list[int]:
     if not all(len(span) <= 2 and all(end.isdecimal() and len(end) < 4 for end in span) for span in spans):
         raise WordqeError(f"--layers: {text!r} is not a list of layers; write it as in 8, 6,8 or 0-12")
     return [layer for span in spans for layer in range(min(map(int, span)), max(map(int, span)) + 1)]
-
-
-def _print_table(heads: list[str], rows: Iterable[Iterable[object]]) -> None:
-    """Plain columns that are never folded or cut, so that a script can read them."""
-    from ..workers.display import plain
-
-    def cell(value: object) -> str:
-        return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else plain(str(value))
-
-    lines = [heads, *([*map(cell, row)] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())

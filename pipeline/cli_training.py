@@ -1,4 +1,4 @@
-"""The commands of the training job: `train`, `predict` and `finetune-mt`."""
+"""The commands of the training job: `train`, `predict`, `finetune-mt` and `grid`."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ import typer
 
 from ..schemas.errors import WordqeError
 from . import flags
-from .flags import flag, settle, tell
+from .flags import flag, print_table, settle, tell
 
 app = typer.Typer()
 
@@ -117,6 +117,31 @@ def finetune_mt(
     if scores:
         print(f"dev chrF: {scores.before:.2f} before, {scores.after:.2f} after")
         print(f"The translator is in {plain(chosen.out)}; pass that to build as --translator")
+
+
+@app.command()
+def grid(
+    config: Annotated[str, typer.Argument(metavar="CONFIG", help="A TOML file; see examples/training/grid.toml.")],
+    out: Annotated[str | None, flag("A folder for all the models. Default: the file's `out`.", "DIR")] = None,
+    changes: Changes = None,
+) -> None:
+    """Train and compare the paper's models. The same command resumes."""
+    with _training():
+        from ..training.grid import SIGNIFICANCE, Cell, Grid, grid
+
+        tables = grid(Grid.read(config, _changes(changes, out=out)), tell)
+
+    def shown(cell: Cell) -> str:
+        marks = [f">{name}" for name in cell.above] + [f"<{name}" for name in cell.below]
+        pearson = [] if cell.pearson is None else [f"r={cell.pearson:.3f}"]
+        return " ".join(["{:.3f} ({:.3f}-{:.3f})".format(cell.mcc, *cell.interval), *marks, *pearson])
+
+    for title, models in tables.items():
+        columns = next(iter(models.values()))
+        print_table([title, *columns], ([f"#{name}", *map(shown, cells.values())] for name, cells in models.items()))
+        print()
+    if tables:
+        print(f"Mean MCC on MT words (95% interval). >N, <N: above or below model N at p < {SIGNIFICANCE}.")
 
 
 def _changes(changes: list[str] | None, **given: Any) -> dict[str, Any]:

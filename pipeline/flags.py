@@ -72,6 +72,19 @@ def print_rows(rows: Iterable[dict[str, Any]]) -> None:
         Console(highlight=False).print(display.show(row))
 
 
+def print_table(heads: list[str], rows: Iterable[Iterable[object]]) -> None:
+    """Plain columns that are never folded or cut, so that a script can read them."""
+    from ..workers.display import plain
+
+    def cell(value: object) -> str:
+        return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else plain(str(value))
+
+    lines = [heads, *([*map(cell, row)] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
 def settle(model: Any, flags: dict[str, Any]) -> Any:
     from ..schemas.recipe import validated
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -27,6 +27,7 @@ _ONLY_FOR = {
     "unlabelled_batch_size": ("mean-teacher",),
     "confidence": ("pseudo-labelling",),
 }
+_M = TypeVar("_M", bound=BaseModel)
 _SOURCES = ("train", "dev", "unlabelled")
 _MODELS = ("encoder", "link_encoder", "translator")
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -55,15 +56,7 @@ class Schedule(BaseModel):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str] | None, changes: Mapping[str, Any] | None = None) -> Self:
-        """A TOML file, with its relative paths taken from its own folder, and `changes` in place of its keys."""
-        values = _under(Path(path).parent.resolve(), read_toml(path, "configuration")) if path else {}
-        try:
-            return validated(cls, values | dict(changes or {}))
-        except WordqeError as error:
-            raise WordqeError(f"{path or 'the configuration'}: {str(error).removeprefix(': ')}") from None
-
-    def changed(self, **changes: Any) -> Self:
-        return validated(type(self), self.model_dump(exclude_unset=True) | changes)
+        return read_keys(cls, path, changes)
 
 
 class Source(BaseModel):
@@ -159,6 +152,15 @@ class TranslatorConfig(Schedule):
     learning_rate: float = Field(default=3e-5, gt=0)
 
 
+def read_keys(model: type[_M], path: str | os.PathLike[str] | None, changes: Mapping[str, Any] | None) -> _M:
+    """A TOML file, with its relative paths taken from its own folder, and `changes` in place of its keys."""
+    values = _under(Path(path).parent.resolve(), read_toml(path, "configuration")) if path else {}
+    try:
+        return validated(model, values | dict(changes or {}))
+    except WordqeError as error:
+        raise WordqeError(f"{path or 'the configuration'}: {str(error).removeprefix(': ')}") from None
+
+
 def _spelled(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _spelled(each) for key, each in value.items()}
@@ -169,9 +171,11 @@ def _spelled(value: Any) -> Any:
 
 def _under(folder: Path, value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {name: _under(folder, each, name) for name, each in value.items()}
+        # A grid's test sets stand under names of the user's choosing.
+        named = key == "tests" and "path" not in value
+        return {name: _under(folder, each, key if named else name) for name, each in value.items()}
     if isinstance(value, list):
         return [_under(folder, each, key) for each in value]
-    if value and isinstance(value, str) and key in (*_SOURCES, *_MODELS, "out", "path", "links"):
+    if value and isinstance(value, str) and key in (*_SOURCES, *_MODELS, "out", "path", "links", "tests"):
         return (located_model if key in _MODELS else located)(folder, value)
     return value

@@ -21,7 +21,26 @@ _ATTENTION = "wordqe_packed"
 
 def load_encoder(model: Model) -> Any:
     check_architecture(model.name, hub.pretrained("AutoConfig", model), ENCODERS)
-    return hub.weights("AutoModel", model, add_pooling_layer=False, dtype=torch.float32, attn_implementation=_ATTENTION)
+    options = {"add_pooling_layer": False, "dtype": torch.float32, "attn_implementation": _ATTENTION}
+    encoder = hub.weights("AutoModel", model, **options)
+    for name, module in [*encoder.named_modules()]:
+        if isinstance(module, nn.Dropout):
+            encoder.set_submodule(name, Dropout(module.p))
+    return encoder
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return _dropped(input, self.p * self.training)
+
+
+def _dropped(values: Tensor, chance: float) -> Tensor:
+    if values.is_cuda or not chance:
+        return functional.dropout(values, chance)
+    # On a CPU, torch draws 64 bits for each value on one thread, which takes a sixth of a step. 16 bits are enough.
+    bits = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    kept = bits[: values.numel()].view(values.shape) >= round(chance * 2**16) - 2**15
+    return values.mul(kept.to(values.dtype).div_(1 - chance))
 
 
 def encode(encoder: Any, batch: Packed) -> Tensor:
@@ -44,9 +63,13 @@ def _attend(
         padded = tokens.new_zeros(real.numel(), *tokens.shape[1:]).index_copy_(0, cells, tokens)
         return padded.unflatten(0, real.shape).transpose(1, 2)
 
-    mixed = functional.scaled_dot_product_attention(
-        spread(query), spread(key), spread(value), real[:, None, None], given["dropout"], scale=given["scaling"]
-    )
+    (query, key, value), seen = map(spread, (query, key, value)), real[:, None, None]
+    chance, scale = given["dropout"], given["scaling"]
+    if query.is_cuda or not chance:
+        mixed = functional.scaled_dot_product_attention(query, key, value, seen, chance, scale=scale)
+    else:
+        # With dropout, torch's attention on a CPU falls back to fp32.
+        mixed = _dropped((query * scale @ key.mT).where(seen, -torch.inf).softmax(-1), chance) @ value
     return mixed.transpose(1, 2).flatten(0, 1).index_select(0, cells)[None], None
 
 
@@ -71,7 +94,7 @@ class UsedEmbeddings(nn.Module):
         for name, buffer in ("table", table), ("used", ids), ("slots", slots):
             self.register_buffer(name, buffer, persistent=False)
         self.weight = nn.Parameter(table[ids])
-        self.register_state_dict_post_hook(_whole_table)
+        self.register_state_dict_post_hook(_whole_table)  # type: ignore[no-untyped-call]
 
     def forward(self, ids: Tensor) -> Tensor:
         slots = self.slots[ids]

@@ -13,7 +13,7 @@ from ..schemas.settings import Model
 from ..workers import hub
 from ..workers.architectures import position_count
 from ..workers.tagged import SIDES
-from .encoder import encode, load_encoder
+from .encoder import Dropout, encode, load_encoder
 from .examples import Batch
 from .tensors import read_note, read_tensors, write_tensors
 
@@ -38,7 +38,7 @@ class Logits(NamedTuple):
 class Heads(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.dropout, self.tags = nn.Dropout(dropout), nn.Linear(2 * width, len(SIDES))
+        self.dropout, self.tags = Dropout(dropout), nn.Linear(2 * width, len(SIDES))
         nn.init.zeros_(self.tags.bias)
         # A multilingual encoder already puts a word near its translation, so the search for its span starts there.
         self.spans = nn.Parameter(torch.eye(width).repeat(2, 1, 1))

@@ -166,7 +166,8 @@ class Loop(Generic[E]):
         )
 
     def _check(self) -> dict[str, float]:
-        result, logged = self.result, {}
+        result = self.result
+        logged: dict[str, float] = {}
         result.stale_checks += 1
         with self.accelerator.autocast():
             checks = [*self.objective.checks()]

@@ -125,7 +125,7 @@ class MeanTeacher(Tagging):
 
     def examples(self, random: np.random.Generator) -> list[Example]:
         unlabelled = self._rows(self.streams[1], self.config.unlabelled_batch_size or self.config.batch_size)
-        return super().examples(random) + [*map(self.framer.whole, unlabelled)]
+        return [*super().examples(random), *map(self.framer.whole, unlabelled)]
 
     def counts(self, examples: Sequence[Example]) -> list[int]:
         return [*super().counts(examples), sum(len(one.targets) for one in examples)]

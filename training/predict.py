@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
 from ..schemas.settings import Model, Precision
 from ..workers import architectures
@@ -54,8 +55,8 @@ class Predictor:
             records = [self._split(line, texts, splitters) for line, texts in chunk]
             sound = [record for record in records if "error" not in record]
             words = [Row.unlabelled(record["src_words"], record["mt_words"]) for record in sound]
-            estimates = self._estimate(words)
-            links = self._aligner._estimate(words) if self._aligner else estimates
+            estimates = self.estimate(words)
+            links = self._aligner.estimate(words) if self._aligner else estimates
             for record, row, found, linked in zip(sound, words, estimates, links, strict=True):
                 for side, threshold in self.traits.thresholds.items():
                     chances = found.chances[row.place(side)].astype(np.float64).round(5).tolist()
@@ -82,7 +83,10 @@ class Predictor:
         return record
 
     @torch.inference_mode()
-    def _estimate(self, rows: list[Row]) -> list[Estimate]:
+    def estimate(self, rows: list[Row]) -> list[Estimate]:
+        """For rows that are split into words."""
+        if not all(self._framer.fits(row, self.traits.marks) for row in rows):
+            raise WordqeError(f"a sentence and its MT have more than the model's {self._framer.longest} subwords")
         return estimate(self._logits, self._framer, rows, self.traits.marks, self.device)
 
     def _logits(self, batch: Batch) -> Logits:

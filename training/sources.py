@@ -68,11 +68,15 @@ class Data:
             raise WordqeError("too few rows to hold some out for checking; name some as `dev`")
 
 
+def is_dataset(source: Source) -> bool:
+    return "://" in source.path or any(os.path.exists(f"{source.path}/{name}") for name in (MANIFEST, "_work"))
+
+
 def open_sources(sources: Sequence[Source], config: Config, label: str | None) -> list[Rows]:
     """Without a `label`, no tags are read."""
-    found = []
+    found: list[Rows] = []
     for source in sources:
-        if "://" in source.path or any(os.path.exists(f"{source.path}/{name}") for name in (MANIFEST, "_work")):
+        if is_dataset(source):
             found += _dataset(source, config, label)
         else:
             found.append(_tagged(source, config, label is not None))
@@ -124,7 +128,7 @@ def _tagged(source: Source, config: Config, labelled: bool) -> Rows:
         if lacking := [text for text in texts if text not in sentence.words]:
             advice = "give its post-edit or reference, or `links`" if lacking == ["ref"] else "training needs it"
             raise WordqeError(f"{sentence.where}: has no `{lacking[0]}` text; {advice}")
-    sides = {side for side in config.sides if labelled and any(side in one.tags for one in sentences)}
+    sides: set[str] = {side for side in config.sides if labelled and any(side in one.tags for one in sentences)}
     columns: dict[str, object] = {f"{text}_words": [one.words[text] for one in sentences] for text in texts}
     columns |= {side: pa.array([one.tags.get(side) for one in sentences], pa.list_(pa.bool_())) for side in sides}
     if source.links:
@@ -137,7 +141,8 @@ def _tagged(source: Source, config: Config, labelled: bool) -> Rows:
 def _links(file: Path, sentences: list[Sentence], tagged: Path) -> list[list[int]]:
     found = []
     for sentence, (number, line) in zip(sentences, lines_beside(file, sentences, tagged), strict=True):
-        src, mt, indices = len(sentence.words["src"]), len(sentence.words["mt"]), []
+        src, mt = len(sentence.words["src"]), len(sentence.words["mt"])
+        indices: list[int] = []
         for link in line.split():
             if not (match := _LINK.fullmatch(link)) or int(match[1]) >= src or int(match[2]) >= mt:
                 raise WordqeError(

@@ -25,7 +25,11 @@ from .stream import Part, Stream
 ALIGNER = "aligner"
 # Up to this many rows are read beforehand, to find the subwords that they use.
 _FEW_ROWS = 200_000
-_METHODS = {"tagging": Tagging, "mean-teacher": MeanTeacher, "pseudo-labelling": PseudoLabelling}
+_METHODS: dict[str, type[Tagging]] = {
+    "tagging": Tagging,
+    "mean-teacher": MeanTeacher,
+    "pseudo-labelling": PseudoLabelling,
+}
 
 
 def train(config: Config, say: Say = lambda note: None) -> Result:
@@ -82,7 +86,7 @@ def _objective(config: Config, data: Data, start: Model, link_encoder: Model | N
     given = config, estimator.to(processes.device), framer, streams, dev, processes, regression
     if not marks:
         return _METHODS[config.method](*given)
-    linker = link_encoder and Linker(link_encoder, config.link_layer, processes.device, processes.precision)
+    linker = Linker(link_encoder, config.link_layer, processes.device, processes.precision) if link_encoder else None
     return Marking(*given, linker=linker)
 
 

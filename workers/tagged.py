@@ -38,7 +38,8 @@ class Sentence:
             tags = self.tags["mt"]
             if len(tags) == 2 * len(words["mt"]) + 1:
                 self.tags |= {"mt": tags[1::2], "gap": tags[::2]}
-        for side, count in [(side, len(each)) for side, each in (*self.tags.items(), *self.scores.items())]:
+        counts = [(side, len(tags)) for side, tags in self.tags.items()]
+        for side, count in counts + [(side, len(scores)) for side, scores in self.scores.items()]:
             text = "src" if side == "source" else "mt"
             if text in words and count != len(words[text]) + (side == "gap"):
                 raise WordqeError(

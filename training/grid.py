@@ -1,0 +1,153 @@
+"""`wordqe grid`: the paper's models, each over several seeds, on every test set."""
+
+import os
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from ..schemas.errors import WordqeError
+from ..schemas.recipe import validated
+from .config import Config, Source, read_keys
+from .loop import Say
+from .predict import Predictor
+from .sources import Data, is_dataset
+from .train import train
+from .trials import Standing, Tested, Trial, read_test_set
+
+SIGNIFICANCE = 0.05
+
+
+class Design(NamedTuple):
+    """How one of the paper's models is made."""
+
+    stage: str  # the table of the grid's file that has its settings
+    keys: dict[str, Any]
+    start: str | None = None  # the model that it goes on from
+    baselines: tuple[str, ...] = ()
+
+
+_CLASSES, _VALUES = {"head": "classification"}, {"head": "regression"}
+_HARD, _SOFT = _CLASSES | {"label": "ot_ok"}, _VALUES | {"label": "ot_soft"}
+_FILTERS = {"a": 0.5, "b": 0.7, "c": 0.9}
+DESIGNS = {
+    "1": Design("pretrain", _CLASSES | {"label": "ter_ok"}),
+    "2": Design("pretrain", _HARD, None, ("1",)),
+    "3": Design("pretrain", _SOFT, None, ("1",)),
+    **{f"3{x}": Design("pretrain", _SOFT | {"min_similarity": least}, None, ("3",)) for x, least in _FILTERS.items()},
+    "4": Design("finetune", _CLASSES),
+    "5": Design("finetune", _VALUES, None, ("4",)),
+    "6": Design("finetune", _CLASSES, "1", ("4",)),
+    "7": Design("finetune", _CLASSES, "2", ("4", "6")),
+    "8": Design("finetune", _VALUES, "3", ("4", "6")),
+    **{f"8{x}": Design("finetune", _VALUES, f"3{x}", ("8",)) for x in _FILTERS},
+    "4ot": Design("finetune_ot", _HARD, None, ("4",)),
+    "5ot": Design("finetune_ot", _SOFT, None, ("4",)),
+    "7ot": Design("finetune_ot", _HARD, "2", ("4", "6")),
+    "8ot": Design("finetune_ot", _SOFT, "3", ("4", "6")),
+}
+
+
+class Grid(BaseModel):
+    """The four stages' tables hold keys of `Config`. `finetune_ot` adds to `finetune`, and each to `common`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    out: str = Field(min_length=1)
+    seeds: tuple[int, ...] = Field(default=(1, 2, 3), min_length=1)
+    models: tuple[str, ...] = Field(default=tuple(DESIGNS), min_length=1)
+    resamples: int = Field(default=10_000, ge=100)
+    common: dict[str, Any] = {}
+    pretrain: dict[str, Any] = {}
+    finetune: dict[str, Any] = {}
+    finetune_ot: dict[str, Any] = {}
+    tests: dict[str, dict[str, Source]] = Field(min_length=1, description="For each table, its columns' test sets")
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _of_the_paper(cls, names: Any) -> Any:
+        names = [*map(str, names if isinstance(names, list | tuple) else [names])]
+        if unknown := {*names} - {*DESIGNS}:
+            raise ValueError(f"{min(unknown)!r} is not one of {', '.join(DESIGNS)}")
+        return [name for name in DESIGNS if name in names]
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], changes: dict[str, Any] | None = None) -> Self:
+        return read_keys(cls, path, changes)
+
+    def configs(self, name: str, seed: int) -> list[Config]:
+        """The trainings that end in this model."""
+        stage, keys, start, _ = DESIGNS[name]
+        earlier = self.configs(start, seed) if start else []
+        if "train" not in getattr(self, stage):
+            raise WordqeError(
+                f"model {name} needs `train` under [{stage}]; give it, or leave the model out of `models`"
+            )
+        keys = self.common | (self.finetune if stage == "finetune_ot" else {}) | getattr(self, stage) | keys
+        keys |= {"seed": seed, "out": Path(self.out, name, f"seed-{seed}")} | (
+            {"encoder": earlier[-1].out} if start else {}
+        )
+        try:
+            return [*earlier, validated(Config, keys)]
+        except WordqeError as error:
+            raise WordqeError(f"[{stage}] {error}") from None
+
+
+class Cell(NamedTuple):
+    mcc: float
+    interval: tuple[float, float]
+    above: list[str]  # the baselines that it beats significantly
+    below: list[str]
+    pearson: float | None  # with `ot_soft`, where the test set is a dataset
+
+
+def grid(plan: Grid, say: Say = lambda note: None) -> dict[str, dict[str, dict[str, Cell]]]:
+    """Trains what isn't trained yet. Gives each table's cells by model and column, in the first process only."""
+    columns = {(table, column): source for table, each in plan.tests.items() for column, source in each.items()}
+    tests = {key: read_test_set(source) for key, source in columns.items()}
+    soft = {
+        key: np.concatenate([row.targets[row.place("mt")] for row in read_test_set(source, label="ot_soft")])
+        for key, source in columns.items()
+        if is_dataset(source)
+    }
+    # What would stop a late training should not wait for the earlier ones.
+    for name in plan.models:
+        Data(plan.configs(name, plan.seeds[0])[-1])
+
+    @cache
+    def trained(config: Config) -> None:
+        say(f"Training {config.out}")
+        train(config, say)
+
+    chains = {(name, seed): plan.configs(name, seed) for seed in plan.seeds for name in plan.models}
+    for config in (config for chain in chains.values() for config in chain):
+        trained(config)
+    if os.environ.get("RANK", "0") != "0":
+        return {}
+    trials: defaultdict[tuple[str, str], defaultdict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    for (name, _), chain in chains.items():
+        say(f"Testing {chain[-1].out}")
+        predictor = Predictor(chain[-1].out)
+        for key, rows in tests.items():
+            trials[key][name].append(Tested(predictor, rows).on("mt"))
+    tables: dict[str, dict[str, dict[str, Cell]]] = {table: {name: {} for name in plan.models} for table in plan.tests}
+    for (table, column), by_model in trials.items():
+        for name, cell in _cells(by_model, soft.get((table, column)), plan.resamples).items():
+            tables[table][name][column] = cell
+    return tables
+
+
+def _cells(trials: dict[str, list[Trial]], soft: np.ndarray | None, resamples: int) -> dict[str, Cell]:
+    standings, cells = {name: Standing.of(each, resamples) for name, each in trials.items()}, {}
+    for name, standing in standings.items():
+        gains = {other: standing.against(standings[other]) for other in DESIGNS[name].baselines if other in standings}
+        sure = {other: gain.mcc > 0 for other, gain in gains.items() if gain.p_value < SIGNIFICANCE}
+        pearson = (
+            None if soft is None else float(np.mean([np.corrcoef(soft, one.chances)[0, 1] for one in trials[name]]))
+        )
+        above, below = ([other for other in sure if sure[other] == wanted] for wanted in (True, False))
+        cells[name] = Cell(standing.mcc, standing.interval, above, below, pearson)
+    return cells
