@@ -15,24 +15,10 @@ import pytest
 
 from tests import rig, tiny
 from tests.trivial import corpus
-from wordqe.pipeline import cli, cluster
+from wordqe.pipeline import cluster
 from wordqe.schemas.recipe import Choices, Recipe, Resources
 
 WORDQE = Path(sys.executable).with_name("wordqe")
-
-
-@pytest.fixture
-def command(monkeypatch, capfd):
-    """Runs the command line in this process, and returns its status, output and errors."""
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["wordqe", *map(str, arguments)])
-        monkeypatch.setattr(signal, "signal", lambda *_: None)
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capfd.readouterr()
-
-    return command
 
 
 def family(driver):
