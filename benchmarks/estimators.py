@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wordqe.training.config import Config, Source
 from wordqe.training.train import train
-from wordqe.training.trials import Standing, Tested, read_test_set
+from wordqe.training.trials import Answers, Standing, read_test_set
 from wordqe.workers.scores import score
 
 SMALL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -75,7 +75,7 @@ def main():
 
     for experiment in given.experiments:
         models, poolings = experiments[experiment](run, data, given.corpus)
-        tested = {name: Tested(folder, rows) for name, folder in models.items()}
+        tested = {name: Answers(folder, rows) for name, folder in models.items()}
         for sides in poolings:
             print(f"\n{experiment}, {' + '.join(sides)} tags: MCC (95%), AUC, best MCC; gain over the first (95%), p")
             first = None

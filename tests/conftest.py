@@ -1,12 +1,14 @@
 """Fixtures that every test may use. Nothing here imports Ray."""
 
 import os
+import signal
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests import tiny
+from tests import planted, tiny
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -42,4 +44,42 @@ def shared():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capfd):
+    """Runs the command line in this process, and returns its status, output and errors."""
+    from wordqe.pipeline import cli
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["wordqe", *map(str, arguments)])
+        monkeypatch.setattr(signal, "signal", lambda *_: None)
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capfd.readouterr()
+
+    return command
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    """For models so small that more threads only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return planted.Toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def tagger(toy, tmp_path_factory):
+    """The folder of a model that has learnt the planted tags."""
+    from wordqe.training.train import train
+
+    train(toy.config(folder := tmp_path_factory.mktemp("tagger")))
     return folder

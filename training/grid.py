@@ -16,7 +16,7 @@ from .loop import Say
 from .predict import Predictor
 from .sources import Data, is_dataset
 from .train import train
-from .trials import Standing, Tested, Trial, read_test_set
+from .trials import Answers, Standing, Trial, read_test_set
 
 SIGNIFICANCE = 0.05
 
@@ -132,7 +132,7 @@ def grid(plan: Grid, say: Say = lambda note: None) -> dict[str, dict[str, dict[s
         say(f"Testing {chain[-1].out}")
         predictor = Predictor(chain[-1].out)
         for key, rows in tests.items():
-            trials[key][name].append(Tested(predictor, rows).on("mt"))
+            trials[key][name].append(Answers(predictor, rows).on("mt"))
     tables: dict[str, dict[str, dict[str, Cell]]] = {table: {name: {} for name in plan.models} for table in plan.tests}
     for (table, column), by_model in trials.items():
         for name, cell in _cells(by_model, soft.get((table, column)), plan.resamples).items():

@@ -56,7 +56,7 @@ def read_test_set(source: Source, sides: Sequence[str] = ("mt",), label: str = "
     return rows
 
 
-class Tested:
+class Answers:
     """A model's answers on a test set. A side that it doesn't tag is all OK."""
 
     def __init__(self, model: Predictor | str | os.PathLike[str], rows: list[Row]) -> None:
