@@ -15,10 +15,13 @@ from tests import browser, rig
 from tests.browser import SCRIPT
 from wordqe.pipeline.dashboard import formats
 from wordqe.pipeline.dashboard.server import application, serve
+from wordqe.pipeline.lease import Lease
+from wordqe.pipeline.status import status
 from wordqe.schemas.columns import DATA, REJECTS
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.manifest import Commit, Fingerprint, InputRecord, Manifest, PairRecord, Part
 from wordqe.schemas.settings import Model
+from wordqe.schemas.status import Point
 from wordqe.workers import parts
 from wordqe.workers.pages.rendering import spans_of
 from wordqe.workers.store import Store
@@ -125,8 +128,32 @@ def test_faults_are_named(folder, tmp_path):
         serve(folder, busy.getsockname()[1], "127.0.0.1")
 
 
+def test_only_loopback_names_are_answered(folder):
+    hosts = {"localhost:9": 404, "[::1]": 404, "[::1]:9": 404, "localhost.example": 400, "example:9": 400, "": 400}
+    assert {host: get(folder, "/none", headers={"Host": host})[0].status_code for host in hosts} == hosts
+
+
+def test_a_build_that_is_just_starting_and_one_that_failed(folder, tmp_path):
+    with Lease(Store(tmp_path), print):
+        overview, rows, metrics = (get(tmp_path, path)[0].text for path in ("/", "/rows", "/metrics"))
+    assert ("No input counted yet" in overview, "no rows yet" in rows) == (True, True)
+    assert 'wordqe_state{state="running"} 1.0' in metrics
+    assert "wordqe_eta_seconds" not in metrics
+
+    changes = {"state": "failed", "message": SCRIPT, "max_gpu_hours": 12, "projected_gpu_hours": 20.0}
+    with patch("wordqe.pipeline.dashboard.server.status", return_value=status(folder).model_copy(update=changes)):
+        overview = get(folder, "/")[0].text
+    assert f"<b>Failed:</b> {html.escape(SCRIPT)}" in overview
+    assert "Budget 12: <b>too little to finish" in overview
+
+
 def test_numbers_never_round_to_all_or_nothing():
     assert [formats.percent(part, 10**6) for part in (0, 1, 999_999, 10**6)] == ["0%", "<0.1%", "99.9%", "100%"]
+
+
+def test_bursts_of_throughput_are_averaged():
+    bursts = [Point(time=second, rows_per_second=0 if second % 5 else 50) for second in range(81)]
+    assert formats.steadied(bursts)[1:] == [Point(time=second, rows_per_second=10) for second in range(10, 81, 10)]
 
 
 def test_rows_in_a_browser(folder):

@@ -1,10 +1,13 @@
 """How the dashboard writes numbers, and the little arithmetic that its charts need."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from ...schemas.columns import Reason
 from ...schemas.manifest import Counts
+from ...schemas.status import Point
 from .. import figures
 
 # A row that was rejected as too long can be a whole file.
@@ -13,6 +16,11 @@ LONGEST_TEXT = 2_000
 
 def number(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else figures.number(value)
+
+
+def part_of(value: float, whole: float) -> str:
+    """With the decimals that the whole is written with."""
+    return f"{value:,.{len(number(whole).partition('.')[2])}f}"
 
 
 def percent(part: float, whole: float) -> str:
@@ -33,6 +41,18 @@ def ceiling(value: float) -> float:
     """A round top for an axis that must reach `value`."""
     power = 10.0 ** math.floor(math.log10(value or 1))
     return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)
+
+
+def steadied(points: Sequence[Point]) -> list[Point]:
+    """Averages over up to a minute, since a shard's progress comes in bursts as it passes from stage to stage."""
+    least, steps, rows = min(60, (points[-1].time - points[0].time) / 8), [points[0]], 0.0
+    for before, point in pairwise(points):
+        rows += point.rows_per_second * (point.time - before.time)
+        took, left = point.time - steps[-1].time, points[-1].time - point.time
+        if not left or min(took, 2 * left) >= least:
+            steps.append(Point(time=point.time, rows_per_second=rows / took))
+            rows = 0.0
+    return steps
 
 
 def funnel(counts: Counts) -> list[tuple[str, int, int]]:

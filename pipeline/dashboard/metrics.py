@@ -59,8 +59,8 @@ def exposition(status: Status) -> bytes:
         samples = [(key, *sample) for key, hours in split for sample in _seconds(hours)]
         gauge(f"{label}_held_seconds", f"wordqe_held_seconds by {label}.", f"{label} kind", samples)
     projected = {"gpu": status.projected_gpu_hours, "cpu": status.projected_cpu_worker_hours}
-    samples = [(kind, hours and hours * 3600) for kind, hours in projected.items()]
-    gauge("projected_held_seconds", "wordqe_held_seconds at the build's end.", "kind", samples)
+    ends = [(kind, hours and hours * 3600) for kind, hours in projected.items()]
+    gauge("projected_held_seconds", "wordqe_held_seconds at the build's end.", "kind", ends)
     budget = math.inf if status.max_gpu_hours is None else status.max_gpu_hours * 3600
     gauge("budget_seconds", "The limit on wordqe_held_seconds; +Inf without one.", "kind", [("gpu", budget)])
     return generate_latest(registry)

@@ -2,16 +2,17 @@
 
 import ipaddress
 import os
+import re
 import socket
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import waitress
 from flask import Flask, Response, abort, request
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from werkzeug.exceptions import HTTPException, SecurityError
+from waitress.server import create_server
+from werkzeug.exceptions import HTTPException
 
 from ...schemas.errors import WordqeError
 from ...schemas.status import Status
@@ -23,7 +24,7 @@ from ..watcher import Watcher
 from . import browse, formats
 from .metrics import exposition
 
-LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def serve(folder: str | os.PathLike[str], port: int, host: str, ready: Callable[[str], None] = print) -> None:
@@ -36,18 +37,16 @@ def serve(folder: str | os.PathLike[str], port: int, host: str, ready: Callable[
         raise WordqeError(f"can't listen on {host}, port {port}: {cause}; give another --port or --host") from None
     with listener:
         address, port = listener.getsockname()[:2]
-        name = f"[{address}]" if ":" in address else address
         # A web site can point its own name at loopback, and so read what is served there to any name.
-        names = (*LOOPBACK, name, host) if ipaddress.ip_address(address).is_loopback else None
-        server = waitress.create_server(application(folder, names), sockets=[listener], threads=8)
-        ready(f"http://{name}:{port}/")
+        names = (*LOOPBACK, address, host.lower()) if ipaddress.ip_address(address).is_loopback else None
+        server = create_server(application(folder, names), sockets=[listener], threads=8)
+        ready(f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/")
         server.run()
 
 
 def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LOOPBACK) -> Flask:
     """The WSGI application. It answers only requests for `hosts`, or for any if that is None."""
     app, pages, store = Flask(__name__, static_folder=None), _pages(), Store(folder)
-    app.config["TRUSTED_HOSTS"] = hosts
     watcher, lock = Watcher(store), threading.Lock()
 
     def view(template: str, now: Status | None, **values: Any) -> bytes:
@@ -78,8 +77,11 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
     def metrics() -> Response:
         return Response(exposition(status(store.url)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @app.errorhandler(SecurityError)
-    def foreign(_: SecurityError) -> Response:
+    @app.before_request
+    def refuse_foreign() -> Response | None:
+        # Flask's TRUSTED_HOSTS can't hold an IPv6 address.
+        if hosts is None or re.sub(r":\d+$", "", request.host).strip("[]").lower() in hosts:
+            return None
         return Response("This dashboard answers only as localhost; see its --host.\n", 400, mimetype="text/plain")
 
     @app.errorhandler(404)
@@ -100,9 +102,11 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
 
 def _pages() -> Pages:
     pages = Pages("dashboard", Path(__file__).with_name("templates"))
-    written = formats.number, formats.percent, duration, formats.clock, formats.shortened
+    written = formats.number, formats.part_of, formats.percent, duration, formats.clock, formats.shortened
     pages.environment.filters.update(
         {one.__name__: one for one in written}, zip=lambda *lists: [*zip(*lists, strict=True)]
     )
-    pages.environment.globals.update(ceiling=formats.ceiling, funnel=formats.funnel, spans_of=spans_of)
+    pages.environment.globals.update(
+        ceiling=formats.ceiling, funnel=formats.funnel, steadied=formats.steadied, spans_of=spans_of
+    )
     return pages
