@@ -30,8 +30,8 @@ class Budget:
         left = self._limit - self._spent
         if left == math.inf or not (cost := self._cost(shard)):
             return math.inf if left > 0 else 0
-        flying = [(one, took) for actor in actors if actor.on_gpu for one, took in list(actor.held.items())]
-        return max(0, (left - sum(max(0, self._cost(one) - took) for one, took in flying)) // cost)
+        flying = [(one, actor.shares.get(one, 0.0)) for actor in actors if actor.on_gpu for one in actor.held]
+        return max(0, (left - sum(self._cost(one) * (1 - share) for one, share in flying)) // cost)
 
     def is_blind(self, shard: Shard) -> bool:
         """Whether there is a budget, but no finished shard to price this one by."""
@@ -43,8 +43,8 @@ class Budget:
 
     def error(self) -> BudgetError:
         return BudgetError(
-            f"stopped at the budget: {self._spent / 3600:.4g} of {self._limit / 3600:g} GPU-hours are spent, too many "
-            "for another shard; the same command resumes with a higher --max-gpu-hours"
+            f"stopped at the budget: {self._spent / 3600:.4g} of {self._limit / 3600:g} GPU-hours are spent, and no "
+            "further shard fits; the same command resumes with a higher --max-gpu-hours"
         )
 
     @property

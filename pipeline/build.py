@@ -201,9 +201,9 @@ class _Build:
                     self._check_alignment(name, fresh[name], scheduler)
             if self.resources.max_gpu_hours and not scheduler.device().on_gpu:
                 self.report.say("These workers have no GPUs, so --max-gpu-hours doesn't limit them.")
+            self.report.expect(self.manifest, todo)
             self._save()
             self.store.clear(SCRATCH)
-            self.report.expect(self.manifest, todo)
             settings = {name: record.fingerprint.settings(name) for name, record in records.items()}
             try:
                 scheduler.run(todo, self._staged(todo), settings, self._commit, self.store.give_up)

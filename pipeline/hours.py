@@ -82,16 +82,18 @@ class Pace:
 
     def __init__(self, manifest: Manifest | None, on_gpu: bool) -> None:
         self._on_gpu = on_gpu
-        self._sums: dict[str | None, tuple[float, int]] = {}
+        self._sums: dict[str | None, tuple[float, float, int]] = {}
         for name, pair in manifest.pairs.items() if manifest else ():
             for commit in pair.commits.values():
                 self.add(name, commit)
 
     def add(self, pair: str, commit: Commit) -> None:
         for key in (pair, None) if commit.on_gpu == self._on_gpu else ():
-            seconds, rows = self._sums.get(key, (0.0, 0))
-            self._sums[key] = seconds + held(commit), rows + commit.data.rows + commit.rejects.rows
+            took, least, rows = self._sums.get(key, (0.0, 0.0, 0))
+            # A worker's first shards are charged less than they took: those behind them in its lanes share the time.
+            least += least_held(commit.seconds, commit.on_gpu)
+            self._sums[key] = took + held(commit), least, rows + commit.data.rows + commit.rejects.rows
 
     def seconds(self, pair: str, rows: int) -> float | None:
         sums = self._sums.get(pair) or self._sums.get(None)
-        return rows * sums[0] / sums[1] if sums else None
+        return rows * max(sums[:2]) / sums[2] if sums else None

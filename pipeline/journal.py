@@ -52,7 +52,7 @@ class Journal:
         self._thread.join()
         if error is None:
             self._run.ending = "complete"
-        elif not isinstance(error, Exception):
+        elif _is_interrupt(error):
             self._run.ending = "interrupted"
         else:
             self._run.ending = "budget" if isinstance(error, BudgetError) else "failed"
@@ -111,3 +111,8 @@ class Journal:
     def _write(self) -> None:
         self._lease.confirm()
         self._store.write(self._path, self.record().model_dump_json().encode())
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """On its way up, one may have been turned into any other exception."""
+    return error is not None and (isinstance(error, KeyboardInterrupt | SystemExit) or _is_interrupt(error.__context__))

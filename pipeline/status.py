@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from ..schemas.errors import WordqeError
-from ..schemas.manifest import Counts, Manifest, PairRecord
-from ..schemas.runs import IDLE, IN_FLIGHT, WORKING, Run, RunTotals
+from ..schemas.manifest import Commit, Counts, Manifest, PairRecord
+from ..schemas.runs import IN_FLIGHT, Run, RunTotals
 from ..schemas.status import MOST_POINTS, Hours, PairStatus, Point, State, Status
 from ..workers.store import Store
 from . import hours, lease
@@ -97,10 +97,8 @@ def _state(driver: Driver | None, run: Run | None, complete: bool) -> tuple[Stat
         return "stalled", f"the driver has been silent for {driver.silence:.0f} s"
     if run and (waited := run.updated - run.progressed) > run.patience:
         doing = ", ".join(sorted({worker.activity for worker in run.workers}))
-        return (
-            "stalled",
-            f"no progress for {waited:.0f} s; {f'its workers are {doing}' if doing else 'it has no worker'}",
-        )
+        workers = f"its workers are {doing}" if doing else "it has no worker"
+        return "stalled", f"no progress for {waited:.0f} s; {workers}"
     return "running", None
 
 
@@ -108,11 +106,7 @@ def _project(manifest: Manifest | None, seconds: hours.Seconds, live: Run | None
     """What is spent, and the unfinished rows at the pace of the finished, on the kind of worker that was last used."""
     if manifest is None:
         return None
-    last = max(
-        (one for pair in manifest.pairs.values() for one in pair.commits.values()),
-        key=lambda one: one.finished,
-        default=None,
-    )
+    last = max(_commits(manifest), key=lambda one: one.finished, default=None)
     on_gpu = live.workers[0].on_gpu if live and live.workers else bool(last and last.on_gpu)
     pace = hours.Pace(manifest, on_gpu)
     flying = sum(took for account, took in seconds.items() if account.stage == IN_FLIGHT)
@@ -123,9 +117,6 @@ def _project(manifest: Manifest | None, seconds: hours.Seconds, live: Run | None
             return None
         left += rows * flying / flying_rows if cost is None else cost
     left = max(0.0, left - flying)
-    # Workers that the driver can't keep fed will go on waiting.
-    if live and (working := sum(took for account, took in live.seconds if account.stage == WORKING)):
-        left *= 1 + sum(took for account, took in live.seconds if account.stage == IDLE) / working if last else 1
     projected = hours.total(seconds.items())
     projected.gpu_hours += on_gpu * left / 3600
     projected.cpu_worker_hours += (not on_gpu) * left / 3600
@@ -134,8 +125,7 @@ def _project(manifest: Manifest | None, seconds: hours.Seconds, live: Run | None
 
 def _unrecorded(manifest: Manifest | None) -> list[RunTotals]:
     """The shards that no recorded run built, as if they were one run's."""
-    commits = [one for pair in (manifest.pairs.values() if manifest else ()) for one in pair.commits.values()]
-    if not (commits := sorted((one for one in commits if one.held is None), key=lambda one: one.finished)):
+    if not (commits := sorted((one for one in _commits(manifest) if one.held is None), key=lambda one: one.finished)):
         return []
     began, ended = commits[0].finished - hours.held(commits[0]), commits[-1].finished
     done = accumulate(one.data.rows + one.rejects.rows for one in commits)
@@ -166,8 +156,7 @@ def _pair(pair: PairRecord) -> PairStatus:
 
 
 def _notes(manifest: Manifest | None) -> list[str]:
-    pairs = manifest.pairs.values() if manifest else ()
-    if not (count := sum(commit.held is None for pair in pairs for commit in pair.commits.values())):
+    if not (count := sum(commit.held is None for commit in _commits(manifest))):
         return []
     return [
         f"An earlier wordqe built {count:,} of the finished shards. Their hours are only those of their stages, "
@@ -177,3 +166,7 @@ def _notes(manifest: Manifest | None) -> list[str]:
 
 def _counts(record: Counts) -> Counts:
     return Counts(**{key: getattr(record, key) for key in Counts.model_fields})
+
+
+def _commits(manifest: Manifest | None) -> list[Commit]:
+    return [one for pair in manifest.pairs.values() for one in pair.commits.values()] if manifest else []

@@ -33,7 +33,9 @@ class Watcher:
         self._runs: dict[str, tuple[str, Run]] = {}
         self._caught_up: object = None
         self._skew = 0.0
+        # A beat after which the next was waited for, and since when.
         self._outwaited: dict[str, Any] = {}
+        self._since = 0.0
 
     def driver(self) -> Driver | None:
         """A beat that looks late or early is from a silent driver or a skewed clock. Waiting for the next one tells."""
@@ -43,7 +45,7 @@ class Watcher:
         if lease.is_here(holder):
             self._skew = 0.0
         elif not lease.has_ended(holder) and holder != self._outwaited and self._silence(holder) > limit:
-            self._outwaited = holder
+            self._outwaited, self._since = holder, began
             while holder == self._outwaited and time.monotonic() - began < limit:
                 time.sleep(lease.BEAT / 10)
                 holder = lease.last_holder(self.store) or holder
@@ -84,7 +86,8 @@ class Watcher:
         return self._manifests[path][1]
 
     def _silence(self, holder: dict[str, Any]) -> float:
-        return float(abs(time.time() - self._skew - holder["time"]))
+        watched = time.monotonic() - self._since if holder == self._outwaited else 0.0
+        return max(watched, float(abs(time.time() - self._skew - holder["time"])))
 
 
 def all_runs(manifest: Manifest | None, records: dict[str, Run]) -> dict[str, RunTotals]:
