@@ -84,7 +84,9 @@ def encoder(folder, architecture="xlm-roberta", dropout=0.1):
     import transformers as hf
 
     tokenizer = hf.AutoTokenizer.from_pretrained(tiny.checkpoint("encoder"))
-    tokenizer.add_tokens(["¶"])
+    # Only the words of one slot stay in pieces.
+    whole = [word for slot in tiny.SLOTS[:13] for entry in slot for word in entry]
+    tokenizer.add_tokens(["¶", "blaue", *whole])
     shape = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
     shape |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout, "pad_token_id": 1}
     config = hf.AutoConfig.for_model(architecture, **shape, vocab_size=len(tokenizer), max_position_embeddings=130)

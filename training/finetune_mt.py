@@ -28,9 +28,6 @@ from .processes import Processes
 from .run import Run
 from .stream import Part, Stream
 
-# Pairs that are drawn for each one that is wanted, since some will be too long.
-_DRAWN = 1.5
-
 
 class Scores(NamedTuple):
     """chrF on the held-out pairs."""
@@ -127,12 +124,14 @@ def draw(
     pairs: Iterable[tuple[str, str]], prompt: Prompt, config: TranslatorConfig
 ) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     """The pairs to check on and those to train on, with no source in both, from one pass in bounded memory."""
-
-    def lot(pair: tuple[str, str]) -> int:
-        return xxhash.xxh3_64_intdigest(pair[0].encode(), config.seed)
-
-    drawn = heapq.nsmallest(int(_DRAWN * (config.sample + config.dev_rows)), pairs, key=lot)
-    short = [one for one in drawn if max(map(len, prompt.subwords(one))) <= config.max_tokens]
+    # A source's lot is its hash, and the highest lots win.
+    drawn: list[tuple[int, tuple[str, str]]] = []
+    for pair in pairs:
+        lot = xxhash.xxh3_64_intdigest(pair[0].encode(), config.seed)
+        full = len(drawn) == config.sample + config.dev_rows
+        if (not full or lot > drawn[0][0]) and max(map(len, prompt.subwords(pair))) <= config.max_tokens:
+            (heapq.heapreplace if full else heapq.heappush)(drawn, (lot, pair))
+    short = [pair for _, pair in sorted(drawn, reverse=True)]
     dev = short[: min(config.dev_rows, len(short) // 10)]
     if not dev:
         raise WordqeError(f"only {len(short)} pairs have at most {config.max_tokens} subwords a side; give 10 or more")
