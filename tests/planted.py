@@ -59,7 +59,7 @@ def table(numbers, named=False):
 
 def dataset(folder, shards, missing=0):
     """A dataset with these tables for each pair. Each pair has `missing` shards more that are not built yet."""
-    store, pairs, model = Store(folder), {}, {"name": "toy"}
+    store, pairs, encoded, model = Store(folder), {}, {}, {"name": "toy"}
     for name, tables in shards.items():
         size = len(tables[0])
         fingerprint = dict.fromkeys(["translator", "similarity", "precision", "exclude"])
@@ -67,7 +67,8 @@ def dataset(folder, shards, missing=0):
         inputs = [InputRecord(name="toy", digest="", rows=size * (len(tables) + missing))]
         pairs[name] = record = PairRecord(fingerprint=fingerprint, inputs=inputs)
         for shard, rows in zip(record.shards(name), tables, strict=False):
-            store.write(shard.path("data"), content := parts.encode(rows))
+            content = encoded[id(rows)] = encoded.get(id(rows)) or parts.encode(rows)
+            store.write(shard.path("data"), content)
             data, rejects = parts.describe(content, len(rows)), parts.describe(b"", 0)
             record.commits[shard.number] = Commit(
                 data=data, rejects=rejects, reasons={}, seconds={}, device="cpu", on_gpu=False, finished=0
