@@ -13,6 +13,7 @@ import pytest
 from tests import rig
 from tests.trivial import TrivialStages, corpus
 from wordqe.pipeline.build import build
+from wordqe.pipeline.status import status as build_status
 from wordqe.pipeline.verify import verify
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.recipe import Recipe, Resources
@@ -78,6 +79,7 @@ def test_s3_holds_input_and_output_through_an_outage_and_no_credential(s3, nodes
     arguments = ["s3://builds/corpus.tsv", "--pair", "en-de", "--shard-size", 100, "--address", nodes.address]
     with rig.Driver(*arguments, "--out", out, seconds=1) as driver:
         driver.reach(out, 1)
+        assert build_status(out).shards_done >= 1
         s3.down()
         time.sleep(4)
         assert driver.process.poll() is None
@@ -86,6 +88,7 @@ def test_s3_holds_input_and_output_through_an_outage_and_no_credential(s3, nodes
     assert status == 0, log
     assert rig.contents(out) == undisturbed
     assert verify(out).problems == []
+    assert (build_status(out).state, build_status(out).rows_done) == ("complete", ROWS)
     logs = [path.read_bytes() for path in Path(os.environ["RAY_TMPDIR"]).rglob("logs/**/*") if path.is_file()]
     assert len(logs) > 10
     for content in (log.encode(), *storage.cat(storage.find(out)).values(), *logs):
