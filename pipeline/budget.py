@@ -49,7 +49,7 @@ class Budget:
 
     @property
     def _spent(self) -> float:
-        return self._before + self._meter.gpu_seconds
+        return self._before + self._meter.gpu_seconds()
 
     def _cost(self, shard: Shard) -> float:
         return self.pace.seconds(shard.pair, shard.rows) or 0.0

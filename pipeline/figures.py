@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 
+from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.filesize import decimal
 from rich.table import Table
@@ -10,13 +11,13 @@ from rich.text import Text
 
 from ..schemas.manifest import Counts
 from ..schemas.plan import Plan
-from ..schemas.runs import SHARED
+from ..schemas.runs import SHARED, Worker
 from ..schemas.status import Hours, Status
 from ..workers.display import plain
 
 _STYLES = {"running": "cyan", "stalled": "yellow", "interrupted": "yellow", "failed": "red", "complete": "green"}
 _UNITS = {"gpu_hours": "GPU-hours", "cpu_worker_hours": "CPU worker-hours"}
-_MOST_WORKERS = 8
+_MOST_WORKERS = 4
 
 
 def summary(whole: Counts, each: Mapping[str, Counts]) -> Table:
@@ -44,26 +45,13 @@ def show_status(status: Status) -> RenderableType:
             facts["budget"] = f"{status.max_gpu_hours:g} GPU-hours"
         if status.seconds_since_progress is not None and status.state != "running":
             facts["last progress"] = f"{duration(status.seconds_since_progress)} ago"
+    splits = {"stage": status.hours_by_stage, "pair": status.hours_by_pair, "device": status.hours_by_device}
+    tables = [summary(status, status.pairs)] if status.pairs else []
+    tables += [_hours(name, split, status) for name, split in splits.items() if len(split.keys() - {SHARED}) > 1]
+    # What changes by the second comes first, since --watch shows only as much as fits the screen.
     blocks: list[RenderableType] = [Group(head, _facts(facts))]
-    if status.pairs:
-        blocks.append(summary(status, status.pairs))
-    if status.hours_by_stage:
-        splits = {"stage": status.hours_by_stage, "pair": status.hours_by_pair, "device": status.hours_by_device}
-        named = {name: split for name, split in splits.items() if name == "stage" or len(split.keys() - {SHARED}) > 1}
-        blocks += [_hours(name, split, status) for name, split in named.items()]
-    if status.workers:
-        rows = [
-            [
-                one.node,
-                one.device,
-                ", ".join(f"{_short(name)} {share:.0%}" for name, share in one.shards.items()) or one.activity,
-            ]
-            for one in status.workers[:_MOST_WORKERS]
-        ]
-        more = len(status.workers) - len(rows)
-        blocks.append(
-            _table(["worker", "device", "doing"], rows + [[f"and {more:,} more"]] * bool(more), numbers=False)
-        )
+    blocks += [_workers(status.workers)] if status.workers else []
+    blocks += [Columns(tables, padding=(1, 4))] if tables else []
     return _spaced([*blocks, *(Text(note, "dim") for note in status.notes)])
 
 
@@ -79,7 +67,7 @@ def show_plan(plan: Plan) -> RenderableType:
         "rows kept": f"{plan.rows_kept:,}, give or take {plan.rows_kept_margin:,}",
         "worker time": amount(plan),
         "wall time": f"{duration(plan.wall_seconds)} on {plan.workers:,} {kind}{'s' * (plan.workers > 1)}",
-        "cost": None if plan.cost is None else f"{plan.cost:,.2f}, at {plan.price:g} a {hour}",
+        "cost": None if plan.cost is None else f"{_money(plan.cost)}, at {plan.price:g} a {hour}",
         "output": f"{decimal(plan.output_bytes)} in {plan.shards_total:,} shard{'s' * (plan.shards_total > 1)}",
         "scratch": f"up to {decimal(plan.scratch_bytes)}, in the output folder",
     }
@@ -93,7 +81,7 @@ def show_plan(plan: Plan) -> RenderableType:
     if len(plan.alternatives) > 1:
         rows = [
             [f"{one.workers:,}", duration(one.wall_seconds), number(one.gpu_hours)]
-            + ([] if one.cost is None else [f"{one.cost:,.2f}"])
+            + ([] if one.cost is None else [_money(one.cost)])
             for one in plan.alternatives
         ]
         blocks.append(_table(["GPUs", "wall time", "GPU-hours", "cost"][: len(rows[0])], rows))
@@ -142,6 +130,10 @@ def _hours(name: str, split: Mapping[str, Hours], total: Hours) -> Table:
     return _table([name, *(_UNITS[key] for key in keys), "share"], rows)
 
 
+def _money(value: float) -> str:
+    return f"{value:,.2f}" if value >= 1 else number(value)
+
+
 def _used(hours: Hours) -> list[str]:
     return [key for key in _UNITS if getattr(hours, key)]
 
@@ -151,8 +143,16 @@ def _decimals(value: float) -> int:
     return max(0, 2 - math.floor(math.log10(value))) if value else 0
 
 
-def _short(shard: str) -> str:
-    return shard.removeprefix("pair=").replace("/part-", " ")
+def _workers(workers: list[Worker]) -> Table:
+    rows = []
+    for one in workers[:_MOST_WORKERS]:
+        # As in "en-de 00012 (40%), 00015 (5%)".
+        shards = ", ".join(f"{name.rpartition('-')[2]} ({share:.0%})" for name, share in one.shards.items())
+        pair = next(iter(one.shards), "").removeprefix("pair=").partition("/")[0]
+        rows.append([one.node, one.device, f"{pair} {shards}" if shards else one.activity])
+    if more := len(workers) - len(rows):
+        rows.append([f"and {more:,} more"])
+    return _table(["worker", "device", "doing"], rows, numbers=False)
 
 
 def _facts(facts: Mapping[str, str | None]) -> Table:

@@ -17,11 +17,11 @@ class Meter:
     """Any thread may call it. A worker's second counts once, however many shards it has in flight."""
 
     def __init__(self) -> None:
-        self.gpu_seconds = 0.0
         self.commits = 0
         self._lock = threading.RLock()
         self._ticked = time.monotonic()
         self._closed: Seconds = defaultdict(float)
+        self._closed_on_gpus = 0.0
         # By pair and activity: an actor names its device only once it has started.
         self._open: dict[Actor, dict[tuple[str, str], float]] = {}
         self._drafted: dict[Shard, tuple[Account, float]] = {}
@@ -37,6 +37,11 @@ class Meter:
             self.tick()
             for key, took in self._open.pop(actor, {}).items():
                 self._closed[_account(actor, *key)] += took
+                self._closed_on_gpus += took * actor.on_gpu
+
+    def gpu_seconds(self) -> float:
+        with self._lock:
+            return self._closed_on_gpus + sum(sum(each.values()) for actor, each in self._open.items() if actor.on_gpu)
 
     def tick(self) -> None:
         """Charges the time since the last tick to what the actors are doing now."""
@@ -87,7 +92,6 @@ class Meter:
             ]
 
     def _charge(self, actor: "Actor", seconds: float) -> None:
-        self.gpu_seconds += seconds * actor.on_gpu
         for shard in actor.held:
             actor.held[shard] += seconds / len(actor.held)
             self._open[actor][shard.pair, WORKING] += seconds / len(actor.held)

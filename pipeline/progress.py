@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from ..schemas.manifest import Manifest, Shard
 from ..workers.display import plain
+from .figures import duration
 
 if TYPE_CHECKING:
     from .pool import Actor
@@ -26,14 +27,14 @@ class Report:
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         self._bar = Progress(
             *columns,
-            TimeRemainingColumn(),
+            TextColumn("{task.fields[left]}"),
             console=self._console,
             transient=True,
             redirect_stdout=False,
             speed_estimate_period=300,
             disable=quiet or not self._console.is_terminal,
         )
-        self._task = self._bar.add_task("", total=None)
+        self._task = self._bar.add_task("", total=None, left="")
         self._lock = threading.Lock()
         self._left: set[Shard] = set()
         self._shares: dict[Shard, float] = {}
@@ -60,9 +61,10 @@ class Report:
             self.say(f"{name}…")
 
     def expect(self, manifest: Manifest, todo: Sequence[Shard]) -> None:
-        self._left, self._shards, self._rows = set(todo), manifest.shards_total, manifest.rows_in
+        shards = manifest.shards()
+        self._left, self._shards, self._rows = set(todo), len(shards), sum(shard.rows for shard in shards)
         self._done = self._rows - sum(shard.rows for shard in todo)
-        self._bar.reset(self._task, total=self._rows, completed=self._done)
+        self._bar.reset(self._task, total=self._rows, completed=self._done, left="")
         self.doing, self.rows = "Building", self._done
 
     def finished(self, shard: Shard) -> None:
@@ -81,7 +83,8 @@ class Report:
         loading = sum(bool(actor.calls) and actor.preparing for actor in actors)
         text = f"{self._shards - len(self._left):,}/{self._shards:,} shards, workers: {working} busy"
         text += f", {loading} loading" if loading else ""
-        self._bar.update(self._task, completed=rows, description=text)
+        left = f"{duration(seconds)} left" if (seconds := self._bar.tasks[0].time_remaining) else ""
+        self._bar.update(self._task, completed=rows, description=text, left=left)
         if self._bar.disable and time.monotonic() - self._logged > _LOG_SECONDS:
             self._logged = time.monotonic()
-            self.say(f"{rows / self._rows:.1%} of {self._rows:,} rows; {text}")
+            self.say(f"{rows / self._rows:.1%} of {self._rows:,} rows; {text}; {left}".removesuffix("; "))

@@ -204,6 +204,7 @@ def test_hours_add_up_through_a_stall_a_kill_and_a_resume(run, nodes, source, tm
         driver.reach(tmp_path, 1)
         running = seen(lambda found: found.eta_seconds and found.shards_done and "in_flight" in found.hours_by_stage)
         assert running.state == "running"
+        assert running.rows_in > running.rows_done >= 20 * running.shards_done
         assert running.projected_gpu_hours > running.gpu_hours > 0
         assert [(one.activity, len(one.shards)) for one in running.workers] == [("working", 1)]
         (actor,) = nodes.actors()
