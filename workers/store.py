@@ -51,13 +51,7 @@ class Store:
         self._patience = 0.0
 
     def read(self, path: str) -> bytes | None:
-        def read() -> bytes | None:
-            try:
-                return bytes(self._fs.cat_file(self._at(path)))
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-
-        return self._retry("read", path, read)
+        return self._if_present(path, lambda: bytes(self._fs.cat_file(self._at(path))))
 
     def names(self) -> list[str]:
         """What stands at the top of the folder."""
@@ -82,13 +76,7 @@ class Store:
         return _stamp(self._retry("read", path, lambda: self._fs.info(self._at(path))))
 
     def stamp_if_any(self, path: str) -> str | None:
-        def stamp() -> str | None:
-            try:
-                return _stamp(self._fs.info(self._at(path)))
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-
-        return self._retry("read", path, stamp)
+        return self._if_present(path, lambda: _stamp(self._fs.info(self._at(path))))
 
     def write(self, path: str, content: bytes) -> None:
         if self.local:
@@ -159,6 +147,15 @@ class Store:
 
     def _at(self, path: str) -> str:
         return f"{self._root}/{path}"
+
+    def _if_present(self, path: str, look: Callable[[], _T]) -> _T | None:
+        def attempt() -> _T | None:
+            try:
+                return look()
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+        return self._retry("read", path, attempt)
 
     def _retry(self, verb: str, path: str, action: Callable[[], _T]) -> _T:
         start, pause = time.monotonic(), 0.25
