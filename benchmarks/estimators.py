@@ -10,10 +10,12 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from wordqe.training.config import Config, Source
 from wordqe.training.train import train
 from wordqe.training.trials import Answers, Standing, read_test_set
-from wordqe.workers.scores import score
+from wordqe.workers.scores import mcc_by_threshold, score
 
 SMALL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SIDES = ["mt", "gap", "source"]
@@ -56,6 +58,12 @@ def teacher(run, data, corpus):
     ]
 
 
+def common_threshold(model, dev):
+    """For all tags pooled. The gaps' own threshold, chosen on their few BAD tags, would swamp any difference."""
+    trial, choices = Answers(model, dev).on(*SIDES), np.arange(1, 100) / 100
+    return choices[mcc_by_threshold(trial.gold, trial.chances, choices).argmax()]
+
+
 def main():
     experiments = {each.__name__: each for each in (direct, labels, alignment, teacher)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -66,6 +74,7 @@ def main():
     given = parser.parse_args()
     data = {"train": given.mlqe / "train/en-de-train.tar.gz", "dev": given.mlqe / "dev/en-de-dev"}
     rows = read_test_set(Source(path=str(given.mlqe / "test20/en-de-test20")), SIDES)
+    dev = read_test_set(Source(path=str(data["dev"]), limit=500), SIDES)
 
     def run(name, **keys):
         usual = {"encoder": SMALL, "learning_rate": 1e-4, "batch_size": 16, "warmup": 0.1, "decay": True}
@@ -80,7 +89,7 @@ def main():
             print(f"\n{experiment}, {' + '.join(sides)} tags: MCC (95%), AUC, best MCC; gain over the first (95%), p")
             first = None
             for name, one in tested.items():
-                trial = one.on(*sides)
+                trial = one.on(*sides, threshold=common_threshold(models[name], dev) if sides == SIDES else None)
                 standing, scores = Standing.of([trial]), score(trial.gold, trial.tags, trial.chances)
                 line = "{:<26}{:.3f} ({:.3f} to {:.3f})".format(name, standing.mcc, *standing.interval)
                 line += f", {scores.auc:.3f}, {scores.best_mcc:.3f}"

@@ -56,7 +56,7 @@ def our_training(given, out, whole_vocabulary):
     path, keys = given.mlqe / "train/en-de-train.tar.gz", {"encoder": given.encoder, "batch_size": given.batch}
     epochs = ((given.steps + WARM_STEPS) * given.batch - 0.5) / len(read_tagged(path))
     with torch.enable_grad():
-        train.train(Config(out=out, train=path, dev=path, dev_rows=1, epochs=epochs, **keys))
+        train.train(Config(out=out, train=path, dev=path, dev_rows=10, epochs=epochs, **keys))
     return Result(given.steps * given.batch / (ends[-1] - ends[WARM_STEPS - 1]), None)
 
 

@@ -10,7 +10,6 @@ from ..schemas.inputs import Corpus
 from ..schemas.languages import Pair, parse_pair
 from ..workers.tagged import is_archive, text_files, unpacked
 from . import ingest
-from .ingest.headers import NoColumn
 from .ingest.rows import FAULTS, read_rows
 from .ingest.sources import Source, find_sources
 
@@ -51,16 +50,4 @@ def translated(corpus: Corpus, pair: str | None) -> Iterator[tuple[str, str, str
 
 
 def _with_mt(corpus: Corpus, pair: Pair) -> list[Source]:
-    """A table's `mt` column comes before any other that may hold a translation."""
-
-    def chosen(source: Source) -> Source:
-        for name in () if corpus.columns or source.format in ("lines", "tmx") else ("src", "source", pair[0]):
-            named = replace(source, corpus=corpus.model_copy(update={"columns": (name, "mt")}))
-            try:
-                next(read_rows(named, 1), None)
-            except NoColumn:
-                continue
-            return named
-        return source
-
-    return [*map(chosen, find_sources(corpus, pair))]
+    return [replace(source, of_mt=True) for source in find_sources(corpus, pair)]

@@ -126,7 +126,7 @@ def test_an_incomplete_or_damaged_build_is_refused(tmp_path):
         data(train=folder, allow_incomplete=True)
 
 
-def test_an_archive_gives_the_rows_of_its_folder_and_is_named_in_errors(tmp_path):
+def test_an_archive_gives_the_rows_of_its_folder_and_is_named_in_errors(toy, tmp_path):
     (folder := tmp_path / "set").mkdir()
     for end, text in {"src": "a b", "mt": "c", "tags": "OK BAD OK", "source_tags": "BAD OK"}.items():
         (folder / f"train.{end}").write_text(f"{text}\n")
@@ -134,7 +134,7 @@ def test_an_archive_gives_the_rows_of_its_folder_and_is_named_in_errors(tmp_path
     def packed():
         with tarfile.open(tmp_path / "set.tar.gz", "w:gz") as archive:
             archive.add(folder, "set")
-        return data(train=tmp_path / "set.tar.gz", dev=folder, sides=["mt", "gap", "source"])
+        return data(train=tmp_path / "set.tar.gz", dev=toy.dev, sides=["mt", "gap", "source"])
 
     assert rows_of(packed().train[0].parts[0].read())[0].targets.tolist() == [0, 1, 1, 0, 1]
     (folder / "train.tags").write_text("OK 1 OK\n")
@@ -160,6 +160,7 @@ def test_links_that_do_not_fit_are_refused(tmp_path, links, cause):
         ({"method": "mean-teacher"}, "needs `unlabelled`"),
         ({"train": []}, "names no data"),
         ({"learning_rate": float("inf")}, "learning_rate: should be a finite"),
+        ({"dev_rows": 1, "sides": "gap"}, "gap tags of the 2 rows to check on are all alike"),
         ({"sides": ["source"]}, "nothing in `train` has source tags"),
     ],
 )
@@ -175,7 +176,8 @@ def test_the_examples_are_valid_and_their_paths_start_at_their_folder():
     configs = {name: Config.read(path) for name, path in configs.items()}
     assert configs["finetune"].encoder == configs["pretrain"].out == str(EXAMPLES.parents[1] / "out" / "pretrained")
     assert configs["pretrain"].start == "microsoft/infoxlm-large"
-    assert grid.tests["Test20"]["en-de"].path == str(EXAMPLES / "mlqe-pe/test20/en-de-test20")
+    assert grid.tests["Test20"]["en-de"].path == str(EXAMPLES / "mlqe-pe/data/post-editing/test/en-de-test.tar.gz")
+    assert [grid.configs(name, 1)[-1].label for name in ("5", "8", "8ot")] == ["ter_ok", "ter_ok", "ot_soft"]
     first, second = grid.configs("8b", seed=2)
     assert (first.min_similarity, first.label, first.batch_size, first.seed) == (0.7, "ot_soft", 2048, 2)
     assert (second.encoder, second.head, second.train) == (first.out, "regression", configs["finetune"].train)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from tests import planted
 from wordqe.schemas.errors import WordqeError
@@ -13,7 +14,7 @@ from wordqe.training import loop
 from wordqe.training.config import Source
 from wordqe.training.estimator import Estimator
 from wordqe.training.examples import Batch, Framer
-from wordqe.training.links import Linker, through_pivot
+from wordqe.training.links import Linker, aligned, through_pivot
 from wordqe.training.predict import Predictor
 from wordqe.training.rows import Row
 from wordqe.training.train import train
@@ -71,9 +72,35 @@ def test_a_marked_word_asks_for_its_own_tag_and_span(toy):
 
 
 def test_links_go_through_the_pivot():
-    # "train station today" and "heute Haltestelle ja", through "Bahnhof heute".
-    source, mt = np.array([[0.7, 0.1], [0.8, 0.2], [0.1, 0.9]]), np.array([[0.5, 1], [0.6, 0.7], [0.3, 0.8]])
-    assert np.argwhere(through_pivot(source, mt)).tolist() == [[0, 1], [1, 1], [2, 0]]
+    source, mt = (
+        np.array([[0.7, 0.1], [0.8, 0.2], [0.1, 0.9], [0.1, 0.3]]),
+        np.array([[0.5, 1], [0.6, 0.7], [0.3, 0.8]]),
+    )
+    to_pivot = aligned(source, ["train", "station", "today", "."], ["Bahnhof", "heute"])
+    # The MT is "heute Haltestelle ja".
+    assert np.argwhere(through_pivot(to_pivot, mt)).tolist() == [[0, 1], [1, 1], [2, 0]]
+
+
+def test_a_cascade_tags_from_its_aligners_weights_and_refuses_early(toy, tagger, tmp_path):
+    keys = {"method": "cascade", "train": linked(toy.train), "dev": linked(toy.dev), "dev_rows": 8}
+    train(toy.config(tmp_path / "out", **keys, alignment_epochs=0.2, epochs=0.01))
+    name = "encoder.layer.0.output.dense.weight"
+    plain, aligner, final = (
+        load_file(f"{at}/model.safetensors")[name] for at in (toy.encoder, tmp_path / "out/aligner", tmp_path / "out")
+    )
+    # One step of Adam moves a weight by the learning rate at most.
+    assert (final - aligner).abs().max() < 3.01e-3 < (final - plain).abs().max() / 2
+    for out, cause in (tagger, "another `method`"), ("s3://bucket/out", "local or mounted"):
+        with pytest.raises(WordqeError, match=cause):
+            train(toy.config(out, **keys))
+    assert not (tagger / "aligner").exists()
+
+
+def test_a_setting_that_stopped_a_run_before_its_first_step_can_be_put_right(toy, tmp_path):
+    keys = {"method": "alignment", "link_encoder": toy.encoder, "epochs": 0.01, "dev_rows": 2}
+    with pytest.raises(WordqeError, match="`link_layer` can't be 8"):
+        train(toy.config(tmp_path, **keys))
+    assert train(toy.config(tmp_path, **keys, link_layer=1)).steps == 1
 
 
 def test_the_linker_finds_the_same_words_in_another_order(tiny_encoder):
@@ -113,6 +140,8 @@ def test_the_teacher_is_the_moving_average_and_agreement_weighs_more_over_two_ep
     torch.testing.assert_close(method.teacher.heads.tags.weight, 0.99 * before + 0.01 * after, atol=1e-7, rtol=0)
     examples = method.examples(np.random.default_rng(0))
     assert [bool(np.isnan(one.targets).all()) for one in examples] == [False] * 16 + [True] * 5
+    batch = Batch.of(examples, torch.device("cpu"))
+    assert not torch.equal(method._teach(batch)[0], method._teach(batch)[0])
 
     def losses(epochs):
         method.epochs = epochs
@@ -124,12 +153,21 @@ def test_the_teacher_is_the_moving_average_and_agreement_weighs_more_over_two_ep
     assert [losses(epochs) for epochs in (0, 0.5, 7)] == [[0, 0], [0, pytest.approx(full / 4)], [0, full]]
 
 
-def test_pseudo_labelling_keeps_planted_tags_without_reading_any(toy, tagger, tmp_path):
+def test_pseudo_labelling_learns_the_teachers_planted_tags_without_reading_any(toy, tagger, tmp_path, monkeypatch):
+    """The student is made to forget its head, so only the teacher can tell it the rules."""
     wrong = (one | {"tags": [not ok for ok in one["tags"]]} for one in map(planted.sentence, range(400)))
     (path := tmp_path / "wrong.jsonl").write_text("\n".join(map(json.dumps, wrong)))
-    keys = {"method": "pseudo-labelling", "train": [], "unlabelled": path, "epochs": 2, "checks_per_epoch": 0.1}
-    train(toy.config(tmp_path / "out", encoder=tagger, **keys))
-    assert worst_mcc(toy, tmp_path / "out" / "student") > 0.95
+    keys = {"method": "pseudo-labelling", "train": [], "unlabelled": path, "epochs": 3, "checks_per_epoch": 0.1}
+    fit = loop.Loop.fit
+
+    def forgetful(self, *given):
+        self.objective.network.heads.tags.reset_parameters()
+        return fit(self, *given)
+
+    monkeypatch.setattr(loop.Loop, "fit", forgetful)
+    train(toy.config(tmp_path / "idle", encoder=tagger, **keys | {"epochs": 0.01}))
+    train(toy.config(tmp_path / "out", encoder=tagger, teacher_decay=0.999, **keys))
+    assert worst_mcc(toy, tmp_path / "idle" / "student") < 0.5 < 0.95 < worst_mcc(toy, tmp_path / "out" / "student")
     with pytest.raises(WordqeError, match="holds no trained model"):
         train(toy.config(tmp_path / "fresh", **keys))
 
@@ -137,9 +175,12 @@ def test_pseudo_labelling_keeps_planted_tags_without_reading_any(toy, tagger, tm
 def test_only_the_teachers_sure_tags_are_learnt(toy, tagger, tmp_path, monkeypatch):
     keys = {"method": "pseudo-labelling", "train": [], "unlabelled": toy.test, "encoder": tagger}
     _, method = objectives(monkeypatch, toy.config(tmp_path, **keys))
+    batch = Batch.of(method.examples(np.random.default_rng(0)), torch.device("cpu"))
     # Shrunk, the logits fall on both sides of the limit.
-    method.teacher.heads.tags.weight.mul_(0.3)
-    chances, targets = method._teach(Batch.of(method.examples(np.random.default_rng(0)), torch.device("cpu")))
+    shrink = np.log(0.8 / 0.2) / method.teacher.eval()(batch).tags.abs().mean()
+    for parameter in method.teacher.heads.tags.parameters():
+        parameter.mul_(shrink)
+    chances, targets = method._teach(batch)
     sure = (chances > 0.8) | (chances < 0.2)
     assert 0 < sure.sum() < len(sure)
     assert torch.equal(~targets.isnan(), sure)

@@ -25,9 +25,12 @@ from wordqe.training.encoder import Dropout, encode
 from wordqe.training.estimator import Estimator
 from wordqe.training.examples import Batch, Framer
 from wordqe.training.predict import Predictor
+from wordqe.training.processes import Processes
 from wordqe.training.rows import Row
+from wordqe.training.run import Run
 from wordqe.training.train import train
 from wordqe.training.trials import Answers, Standing, read_test_set
+from wordqe.workers import hub
 
 SIDES = ["mt", "gap", "source"]
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -67,6 +70,7 @@ def test_a_tiny_model_learns_all_three_kinds_of_tag(toy, tagger):
     checks = logged(tagger, "dev/gap_mcc")
     assert len(checks) == 2 * json.loads((tagger / "training.json").read_text())["settings"]["epochs"]
     assert not (tagger / "_work" / "checkpoint.safetensors").exists()
+    assert len({file.stat().st_mode for file in tagger.glob("*.*")}) == 1
     assert transformers.AutoModel.from_pretrained(tagger).config.hidden_size == 48
 
 
@@ -105,7 +109,7 @@ def test_the_best_check_is_kept_and_patience_ends_a_run(toy, tmp_path):
 @pytest.mark.parametrize("method", ["tagging", "mean-teacher", "joint"])
 def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(toy, tmp_path, monkeypatch, method):
     keys = {"train": toy.dataset, "shuffle_rows": 100, "sides": "mt", "method": method, "precision": "bf16"}
-    keys |= {"epochs": 1.2, "checks_per_epoch": 0.1, "checkpoint_steps": 4, "warmup": 0.2, "decay": True, "dev_rows": 4}
+    keys |= {"epochs": 1.2, "checks_per_epoch": 0.1, "checkpoint_steps": 4, "warmup": 0.2, "decay": True, "dev_rows": 8}
     keys |= {"mean-teacher": {"unlabelled": toy.train}, "joint": {"link_encoder": toy.encoder, "link_layer": 1}}.get(
         method, {}
     )
@@ -195,6 +199,18 @@ def test_a_folder_is_only_taken_by_its_own_run(toy, tmp_path):
     planted.tagged(tmp_path / "a.jsonl", range(1, 9))
     with pytest.raises(WordqeError, match="another `train`"):
         train(toy.config(tmp_path / "out", **keys))
+
+
+def test_a_hub_model_stays_at_the_commit_with_which_its_run_began(toy, tmp_path, monkeypatch):
+    def pinned(commit):
+        monkeypatch.setattr(hub, "pin", lambda name: Model(name=name, revision=commit))
+        run = Run(toy.config(tmp_path), tmp_path, {}, Processes("fp32"))
+        model = run.pin("encoder", "someone/encoder")
+        with run.held():
+            run.checkpoint.touch()
+        return model.revision
+
+    assert pinned("first") == pinned("second") == "first"
 
 
 def test_rows_that_are_too_long_are_counted_and_never_cut(toy, tmp_path):

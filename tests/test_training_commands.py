@@ -7,7 +7,9 @@ import pytest
 
 from tests import planted, tiny
 from wordqe.pipeline.evaluate import evaluate
+from wordqe.pipeline.pairs import translated
 from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.inputs import Corpus
 from wordqe.schemas.recipe import Recipe
 from wordqe.schemas.settings import Model
 from wordqe.training.config import TranslatorConfig
@@ -57,6 +59,20 @@ def test_predict_reads_files_and_tables(tagger, tmp_path, command, files):
     status, output, _ = command("predict", tagger, *(tmp_path / name for name in files), "--pair", "en-de")
     assert status == 0
     assert [one["tags"] for one in records(output)] == [["OK", "BAD", "OK"], [], ["OK", "OK"]]
+
+
+@pytest.mark.parametrize(
+    "header", ["English,German,MT", "original,reference,mt", "src,ref,hyp", "source,target,mt_output", "en,id,de"]
+)
+@pytest.mark.parametrize("wide", [True, False])
+def test_the_reference_is_never_taken_for_the_mt(tmp_path, header, wide):
+    def read(*rows):
+        (tmp_path / "a.csv").write_text("".join(",".join(row.split(",")[:: 2 - wide]) + "\n" for row in rows))
+        return [*translated(Corpus(files=str(tmp_path / "a.csv")), "en-de")]
+
+    assert read(header, "my dog,mein Hund,mein Baum") == [("my dog", "mein Baum", None)]
+    with pytest.raises(WordqeError, match=r"no column is named for the MT.*SOURCE,MT"):
+        read("source,system,reference", "my dog,mein Hund,mein Baum")
 
 
 def test_predict_names_a_bad_row_and_refuses_files_that_do_not_line_up(tagger, tmp_path, command):
@@ -111,13 +127,14 @@ def test_a_fine_tuned_translator_learns_the_corpus_and_a_recipe_takes_it(
 
 def test_the_sample_is_seeded_short_and_shares_no_source_with_dev(tiny_m2m):
     prompt, pairs = Prompt(Model(name=str(tiny_m2m)), "en", "de", 14), tiny.pairs(300)
-    pairs += [(src, f"{ref}!") for src, ref in pairs]
+    pairs += [(src, ref) for src, ref in pairs]
 
     def drawn(pairs, seed):
-        return draw(iter(pairs), prompt, TranslatorConfig(out="x", sample=100, dev_rows=8, max_tokens=14, seed=seed))
+        return draw(iter(pairs), prompt, TranslatorConfig(out="x", sample=100, dev_rows=7, max_tokens=14, seed=seed))
 
+    # Each source has two pairs, so the last one to check on leaves a twin that can't be trained on.
     dev, sample = drawn(pairs, 1)
-    assert (len(dev), len(sample)) == (8, 100)
+    assert (len(dev), len(sample)) == (7, 99)
     assert not {src for src, _ in dev} & {src for src, _ in sample}
     assert max(len(ids) for pair in sample for ids in prompt.subwords(pair)) == 14
     assert drawn(pairs, 1) == (dev, sample) != drawn(pairs, 2)

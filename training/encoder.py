@@ -61,7 +61,7 @@ def _attend(
         """[1, heads, tokens, size] to [sequences, heads, longest, size]."""
         tokens = packed[0].transpose(0, 1)
         padded = tokens.new_zeros(real.numel(), *tokens.shape[1:]).index_copy_(0, cells, tokens)
-        return padded.unflatten(0, real.shape).transpose(1, 2)
+        return padded.view(*real.shape, *tokens.shape[1:]).transpose(1, 2)
 
     (query, key, value), seen = map(spread, (query, key, value)), real[:, None, None]
     chance, scale = given["dropout"], given["scaling"]
@@ -83,17 +83,14 @@ class UsedEmbeddings(nn.Module):
     in a multilingual encoder, most parameters are rows for other languages.
     """
 
-    table: Tensor
-    used: Tensor
-    slots: Tensor
-
     def __init__(self, embeddings: nn.Embedding, used: Iterable[int]) -> None:
         super().__init__()
-        table, ids = embeddings.weight.detach(), torch.tensor(sorted({*used}))
-        slots = torch.full((len(table),), -1).index_copy_(0, ids, torch.arange(len(ids)))
-        for name, buffer in ("table", table), ("used", ids), ("slots", slots):
-            self.register_buffer(name, buffer, persistent=False)
-        self.weight = nn.Parameter(table[ids])
+        # These are not buffers, which processes would send each other at every step.
+        self.table = embeddings.weight.detach()
+        self.used = torch.tensor(sorted({*used}), device=self.table.device)
+        self.slots = self.used.new_full([len(self.table)], -1)
+        self.slots[self.used] = torch.arange(len(self.used), device=self.table.device)
+        self.weight = nn.Parameter(self.table[self.used])
         self.register_state_dict_post_hook(_whole_table)  # type: ignore[no-untyped-call]
 
     def forward(self, ids: Tensor) -> Tensor:

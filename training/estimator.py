@@ -71,10 +71,9 @@ class Estimator(nn.Module):
         return logits
 
     def save(self, folder: Path, traits: Traits) -> None:
-        """As a transformers folder, from which `AutoModel` loads the encoder. The weights come last, and whole."""
-        if not (folder / WEIGHTS).exists():
-            self.encoder.config.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
+        """As a transformers folder, from which `AutoModel` loads the encoder."""
+        self.encoder.config.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
         tensors: dict[str, Any] = self.encoder.state_dict() | self.heads.state_dict(prefix=_HEADS)
         write_tensors(folder / WEIGHTS, tensors, traits.model_dump())
 

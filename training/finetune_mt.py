@@ -25,7 +25,7 @@ from .config import TranslatorConfig
 from .examples import UNKNOWN
 from .loop import Check, Loop, Objective, Say
 from .processes import Processes
-from .run import Run
+from .run import Run, folder_of
 from .stream import Part, Stream
 
 
@@ -91,13 +91,12 @@ def finetune_mt(
     pairs: Iterable[tuple[str, str]], pair: str, config: TranslatorConfig, say: Say = lambda note: None
 ) -> Scores | None:
     """Trains on sources and references into `config.out`. The same call resumes. Only the first process gets scores."""
-    languages, model, processes = parse_pair(pair), hub.pin(config.translator), Processes(config.precision)
-    prompt, say = Prompt(model, *languages, config.max_tokens), say if processes.first else lambda note: None
-    Run.check_free(Path(config.out).expanduser())
+    languages, folder, processes = parse_pair(pair), folder_of(config), Processes(config.precision)
+    run, say = Run(config, folder, {"pair": "-".join(languages)}, processes), say if processes.first else lambda _: None
+    prompt = Prompt(model := run.pin("translator", config.translator), *languages, config.max_tokens)
     dev, sample = draw(pairs, prompt, config)
     say(f"{len(sample):,} pairs, and {len(dev):,} to check on")
-    digest = xxhash.xxh3_128_hexdigest(repr(dev + sample).encode())
-    run = Run(config, {"pair": "-".join(languages), "translator": model.revision, "corpus": digest}, processes)
+    run.record["settings"]["corpus"] = xxhash.xxh3_128_hexdigest(repr(dev + sample).encode())
 
     def chrf(translator: str) -> float:
         sources, references = zip(*dev, strict=True)

@@ -11,7 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ..schemas.errors import WordqeError
 from ..schemas.recipe import validated
+from ..workers import hub
+from ..workers.architectures import position_count
 from .config import Config, Source, read_keys
+from .examples import Framer
 from .loop import Say
 from .predict import Predictor
 from .sources import Data, is_dataset
@@ -30,11 +33,11 @@ class Design(NamedTuple):
     baselines: tuple[str, ...] = ()
 
 
-_CLASSES, _VALUES = {"head": "classification"}, {"head": "regression"}
+_CLASSES, _VALUES = ({"head": head, "label": "ter_ok"} for head in ("classification", "regression"))
 _HARD, _SOFT = _CLASSES | {"label": "ot_ok"}, _VALUES | {"label": "ot_soft"}
 _FILTERS = {"a": 0.5, "b": 0.7, "c": 0.9}
 DESIGNS = {
-    "1": Design("pretrain", _CLASSES | {"label": "ter_ok"}),
+    "1": Design("pretrain", _CLASSES),
     "2": Design("pretrain", _HARD, None, ("1",)),
     "3": Design("pretrain", _SOFT, None, ("1",)),
     **{f"3{x}": Design("pretrain", _SOFT | {"min_similarity": least}, None, ("3",)) for x, least in _FILTERS.items()},
@@ -114,8 +117,14 @@ def grid(plan: Grid, say: Say = lambda note: None) -> dict[str, dict[str, dict[s
         if is_dataset(source)
     }
     # What would stop a late training should not wait for the earlier ones.
-    for name in plan.models:
-        Data(plan.configs(name, plan.seeds[0])[-1])
+    firsts = [plan.configs(name, plan.seeds[0]) for name in plan.models]
+    for chain in firsts:
+        Data(chain[-1])
+    for model in map(hub.pin, {chain[0].start for chain in firsts}):
+        framer = Framer(hub.pretrained("AutoTokenizer", model), position_count(hub.pretrained("AutoConfig", model)), ())
+        for key, rows in tests.items():
+            if number := next((number for number, row in enumerate(rows, 1) if not framer.fits(row, False)), 0):
+                raise WordqeError(f"{columns[key].path}: row {number} is too long for {model.name}; leave it out")
 
     @cache
     def trained(config: Config) -> None:

@@ -1,6 +1,7 @@
 """Source-MT links to train on, found through the post-edit or reference as a pivot."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +9,11 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch.nn.functional import normalize
 
+from ..schemas.errors import WordqeError
 from ..schemas.settings import Model, Precision, Settings
 from ..workers.batches import Integers, TokenBudget
 from ..workers.device import DTYPES
+from ..workers.hub import pretrained
 from ..workers.joint import Joiner
 from ..workers.linear import Arithmetic
 from ..workers.vectors import WordEncoder
@@ -30,6 +33,8 @@ class Linker:
             layer=layer,
             precision=precision,
         )
+        if layer > (layers := pretrained("AutoConfig", encoder).num_hidden_layers):
+            raise WordqeError(f"{encoder.name} has {layers} layers, so `link_layer` can't be {layer}")
         self.join, self.budget = Joiner(self.settings), TokenBudget(device)
         self.encoder = WordEncoder(self.settings, Arithmetic(device, DTYPES[precision]))
 
@@ -49,28 +54,31 @@ class Linker:
             mt, src, ref = normalize(vectors.layers[self.settings.layer], dim=2).split(vectors.widths, 1)
             for at, of_mt, of_src in zip(taken, (mt @ ref.mT).cpu().numpy(), (src @ ref.mT).cpu().numpy(), strict=True):
                 n, m, r = map(len, joints[at][1:])
-                rows[at] = rows[at]._replace(links=through_pivot(of_src[:m, :r], of_mt[:n, :r]))
+                source = aligned(of_src[:m, :r], rows[at].src, cast(Sequence[str], rows[at].ref))
+                rows[at] = rows[at]._replace(links=through_pivot(source, of_mt[:n, :r]))
 
         list(self.budget.map(link, np.array([len(joints[at].ids) for at in wanted], np.int64)))
         return rows
 
 
-def through_pivot(source: Floats, mt: Floats) -> Links:
-    """From the cosines of the source's and of the MT's words with the pivot's, each [words, pivot words]."""
+def through_pivot(source: Links, mt: Floats) -> Links:
+    """From the source's links to the pivot and the MT's cosines with it, each [words, pivot words]."""
     matched = np.zeros(mt.shape, bool)
     matched[linear_sum_assignment(mt, maximize=True)] = True
-    links: Links = aligned(source) @ matched.T
+    links: Links = source @ matched.T
     return links
 
 
-def aligned(cosines: Floats) -> Links:
+def aligned(cosines: Floats, source: Sequence[str], pivot: Sequence[str]) -> Links:
     """Links words that are each other's nearest, and then a word to its nearest if its neighbour is linked to that.
 
-    The second step joins "train station" to "Bahnhof".
+    The second step joins "train station" to "Bahnhof". It leaves punctuation out.
     """
     forward, backward = (cosines == cosines.max(axis, keepdims=True) for axis in (1, 0))
     mutual = forward & backward
     around = np.pad(mutual, 1)
     above, beside = around[:-2, 1:-1] | around[2:, 1:-1], around[1:-1, :-2] | around[1:-1, 2:]
-    links: Links = mutual | (forward & above) | (backward & beside)
+    rows, columns = ([any(map(str.isalnum, word)) for word in text] for text in (source, pivot))
+    words = np.outer(rows, columns)
+    links: Links = mutual | (words & ((forward & above) | (backward & beside)))
     return links

@@ -17,6 +17,7 @@ from ..schemas.errors import WordqeError
 from .config import Schedule
 from .run import Result, Run
 from .stream import Position, Stream
+from .tensors import drafted
 
 Say = Callable[[str], None]
 _LOG_STEPS = 10
@@ -172,11 +173,14 @@ class Loop(Generic[E]):
         with self.accelerator.autocast():
             checks = [*self.objective.checks()]
         for folder, score, figures, save in checks:
-            better = folder not in result.best or score > result.best[folder]["score"]
-            if better:
-                result.best[folder], result.stale_checks = {"score": score, "epoch": result.epochs} | figures, 0
+            best = result.best[folder]["score"] if folder in result.best else -math.inf
+            result.stale_checks *= score <= best
+            # Of two that score alike, the later has seen more.
+            if better := score >= best:
+                result.best[folder] = {"score": score, "epoch": result.epochs} | figures
                 if self.processes.first:
-                    save(self.run.folder / folder)
+                    with drafted(self.run.folder / folder) as drafts:
+                        save(drafts)
             logged |= {f"{folder or 'dev'}/{name}": value for name, value in figures.items()}
             if shown := ", ".join(f"{name} {value:.3f}" for name, value in figures.items()):
                 self.say(f"epoch {result.epochs:.2f}, {folder or 'dev'}: {shown}{' (kept)' * better}")

@@ -24,8 +24,8 @@ class Processes:
             raise WordqeError("training in fp16 needs a GPU; choose bf16 or fp32")
         # Accelerate would hold a program to the precision of its first training. transformers resets it so too.
         AcceleratorState._reset_state()
-        # Layer drop and idle heads leave parameters unused, and no buffer changes.
-        parallel = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+        # Layer drop and idle heads leave parameters unused.
+        parallel = DistributedDataParallelKwargs(find_unused_parameters=True)
         self.accelerator = Accelerator(
             cpu=not torch.cuda.is_available(),
             mixed_precision="no" if self.precision == "fp32" else self.precision,

@@ -1,5 +1,6 @@
 """A training's folder: what it was started with, its checkpoint, and its result."""
 
+import gc
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,9 +13,11 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from ..schemas.errors import WordqeError
+from ..schemas.settings import Model
+from ..workers import hub
 from .config import Schedule
 from .processes import Processes
-from .tensors import read_note, read_tensors, replacing, write_tensors
+from .tensors import drafted, read_note, read_tensors, write_tensors
 
 RECORD = "training.json"
 WORK = "_work"
@@ -34,32 +37,58 @@ class Result(BaseModel):
     stale_checks: int = 0
 
 
-class Run:
-    """`made_of` stands in for those keys of the schedule that name models and data, which may move but not change."""
+class _Record(BaseModel, extra="allow"):
+    models: dict[str, Model]
+    settings: dict[str, Any]
+    result: Result | None = None
 
-    def __init__(self, schedule: Schedule, made_of: Mapping[str, Any], processes: Processes) -> None:
-        if "://" in schedule.out:
-            raise WordqeError("training writes to a local or mounted folder; give `out` a path")
-        self.folder, self.processes = Path(schedule.out).expanduser(), processes
+
+def folder_of(schedule: Schedule, subfolder: str = "") -> Path:
+    """`out`, unless it holds anything but a training and that `subfolder`."""
+    if "://" in schedule.out:
+        raise WordqeError("training writes to a local or mounted folder; give `out` a path")
+    folder = Path(schedule.out).expanduser()
+    found = {path.name for path in folder.glob("[!.]*")} - {WORK, subfolder, "lost+found"}
+    if found and RECORD not in found:
+        raise WordqeError(f"{folder}: holds {min(found)!r} and no training; choose a new or empty folder")
+    return folder
+
+
+class Run:
+    """Models and data may move but not change, so `digests` stand in for the keys that name them."""
+
+    def __init__(self, schedule: Schedule, folder: Path, digests: Mapping[str, Any], processes: Processes) -> None:
+        self.folder, self.processes = folder, processes
         self.checkpoint = self.folder / WORK / "checkpoint.safetensors"
         settings = schedule.model_dump(mode="json", exclude=_FREE) | {"precision": processes.precision}
         given = schedule.model_dump(mode="json", exclude_unset=True)
-        self.record: dict[str, Any] = {"configuration": given, "settings": settings | dict(made_of)}
+        self.record: dict[str, Any] = {"configuration": given, "models": {}, "settings": settings | dict(digests)}
         self.result: Result | None = None
+        # A run that has saved nothing binds no later one.
+        saved = (folder / RECORD).exists() and (self.checkpoint.exists() or any(folder.glob("*.safetensors")))
+        try:
+            self._earlier = _Record.model_validate_json((folder / RECORD).read_bytes()) if saved else None
+        except ValueError:
+            raise WordqeError(f"{folder / RECORD}: is damaged, or not wordqe's; choose a new folder") from None
 
-    @staticmethod
-    def check_free(folder: Path, subfolder: str = "") -> None:
-        """Refuses a folder that holds anything but a training."""
-        found = {path.name for path in folder.glob("[!.]*")} - {WORK, subfolder, "lost+found"}
-        if found and RECORD not in found:
-            raise WordqeError(f"{folder}: holds {min(found)!r} and no training; choose a new or empty folder")
+    def pin(self, key: str, name: str) -> Model:
+        """The model that a key names. One from the hub stays at the commit with which the run began."""
+        before = self._earlier.models.get(key) if self._earlier else None
+        model = before if before and before.name == name and hub.revision(before) else hub.pin(name)
+        self.record["models"][key], self.record["settings"][key] = model.model_dump(), model.revision
+        return model
 
     @contextmanager
-    def held(self, subfolder: str = "") -> Iterator[None]:
-        """Takes a new or empty folder, or one of the same run. If that run has finished, `result` is set."""
-        self.check_free(self.folder, subfolder)
-        if (self.folder / RECORD).exists():
-            self._compare()
+    def held(self) -> Iterator[None]:
+        """Refuses the folder of another run. If this one is done, `result` is set."""
+        if earlier := self._earlier:
+            for key, value in self.record["settings"].items():
+                if earlier.settings.get(key, value) != value:
+                    raise WordqeError(
+                        f"{self.folder}: began with another `{key}`; put that back, or choose a new folder"
+                    )
+            if earlier.result:
+                self.record, self.result = earlier.model_dump(), earlier.result
         self.processes.wait()
         with ExitStack() as stack:
             if self.processes.first and not self.result:
@@ -69,6 +98,8 @@ class Run:
                     raise WordqeError(f"{self.folder}: another process is training into it") from None
                 self.note()
             yield
+        # A program that trains again needs the device's memory, which cycles of references still hold.
+        gc.collect()
         self.processes.wait()
 
     def finish(self, result: Result) -> None:
@@ -79,16 +110,16 @@ class Run:
 
     def note(self, **values: Any) -> None:
         self.record |= values
-        # Drafted out of sight, so that a run killed here leaves a folder that is still its own.
-        with replacing(self.folder / RECORD, self.folder / WORK) as draft:
-            draft.write_text(json.dumps(self.record, indent=1), encoding="utf-8")
+        with drafted(self.folder) as drafts:
+            (drafts / RECORD).write_text(json.dumps(self.record, indent=1), encoding="utf-8")
 
     def save(self, state: Mapping[str, Tensor], optimizer: torch.optim.Optimizer, note: dict[str, Any]) -> None:
         if self.processes.first:
             tensors = {f"state.{name}": tensor for name, tensor in state.items()}
             for number, moments in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer.{number}.{name}": tensor for name, tensor in moments.items()}
-            write_tensors(self.checkpoint, tensors, note)
+            with drafted(self.checkpoint.parent) as drafts:
+                write_tensors(drafts / self.checkpoint.name, tensors, note)
 
     def restore(self, state: Mapping[str, Tensor], optimizer: torch.optim.Optimizer) -> dict[str, Any] | None:
         """Loads the checkpoint, if there is one, and gives its note."""
@@ -103,16 +134,3 @@ class Run:
             moments.setdefault(int(number), {})[name] = tensor
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         return note
-
-    def _compare(self) -> None:
-        try:
-            earlier = json.loads((self.folder / RECORD).read_bytes())
-            before = dict(earlier["settings"])
-        except (ValueError, KeyError, TypeError):
-            raise WordqeError(f"{self.folder / RECORD}: is damaged, or not wordqe's; choose a new folder") from None
-        if changed := [key for key, value in self.record["settings"].items() if before.get(key, value) != value]:
-            raise WordqeError(
-                f"{self.folder}: was started with another `{changed[0]}`; put that back, or choose a new folder"
-            )
-        if "result" in earlier:
-            self.record, self.result = earlier, Result.model_validate(earlier["result"])

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from ..schemas.errors import WordqeError
+from ..schemas.languages import parse_pair
 from ..schemas.manifest import Shard
 from ..workers.labelled import Labelled
 from ..workers.records import MANIFEST
@@ -51,7 +52,8 @@ class Data:
         self.train = open_sources(config.train, config, config.label)
         self.unlabelled = open_sources(config.unlabelled, config, None)
         dev = open_sources(config.dev or config.train, config, dev_label)
-        self.digests = {"train": self.train, "dev": dev, "unlabelled": self.unlabelled}
+        opened = {"train": self.train, "dev": dev, "unlabelled": self.unlabelled}
+        self.digests: dict[str, object] = {key: [one.digest for one in found] for key, found in opened.items()}
         for key, found in ("train", self.train), ("dev", dev):
             lacking = {*config.sides}.difference(*(one.sides for one in found))
             if found and lacking and config.method != "alignment":
@@ -66,6 +68,12 @@ class Data:
         self.dev = [row for one in dev for row in _sample(one.parts, config.dev_rows)]
         if not self.dev:
             raise WordqeError("too few rows to hold some out for checking; name some as `dev`")
+        for side in () if config.method == "alignment" else config.sides:
+            targets = np.concatenate([row.targets[row.place(side)] for row in self.dev])
+            if len(np.unique(targets[~np.isnan(targets)])) < 2:
+                raise WordqeError(
+                    f"the {side} tags of the {len(self.dev):,} rows to check on are all alike; give more as `dev`"
+                )
 
 
 def is_dataset(source: Source) -> bool:
@@ -105,7 +113,10 @@ def _dataset(source: Source, config: Config, label: str | None) -> Iterator[Rows
             table = table.filter(pc.greater_equal(table["similarity"], pa.scalar(config.min_similarity, pa.float32())))
         return table_of(len(table), {name: table[name] for name in texts} | {s: table[n] for s, n in wanted.items()})
 
-    for pair in [*map(dataset.one_pair, source.pairs)] or manifest.pairs:
+    pairs = ["-".join(parse_pair(pair)) for pair in source.pairs] or manifest.pairs
+    if lacking := {*pairs} - {*manifest.pairs}:
+        raise WordqeError(f"{url}: holds {', '.join(manifest.pairs)}, and not {min(lacking)}; see `pairs`")
+    for pair in pairs:
         parts, digest, first = [], xxhash.xxh3_128(), 0
         for shard in manifest.pairs[pair].shards(pair):
             if commit := manifest.commit(shard):
@@ -122,6 +133,8 @@ def _dataset(source: Source, config: Config, label: str | None) -> Iterator[Rows
 def _tagged(source: Source, config: Config, labelled: bool) -> Rows:
     if source.pairs:
         raise WordqeError(f"{source.path}: is not a wordqe dataset, so it has no `pairs` to choose from")
+    if source.path.endswith(".parquet"):
+        raise WordqeError(f"{source.path}: give a dataset as the folder that holds its {MANIFEST}")
     sentences = read_tagged(source.path)
     texts = ["src", "mt", *(["ref"] if config.method in ALIGNING and not source.links else [])]
     for sentence in sentences:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,22 +18,28 @@ FORMAT_VERSION = 1
 
 
 @contextmanager
-def replacing(file: Path, drafts: Path | None = None) -> Iterator[Path]:
-    """A draft that becomes `file` once it is on the disk."""
-    draft = (drafts or file.parent) / f"{file.name}.draft"
+def drafted(folder: Path) -> Iterator[Path]:
+    """A place for files that then move into `folder`, each whole and the weights last."""
+    drafts = folder / ".drafts"
+    # Whatever a killed run left here goes too.
+    shutil.rmtree(drafts, ignore_errors=True)
+    drafts.mkdir(parents=True)
     try:
-        yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
-        draft.replace(file)
+        with _naming(folder, "write to"):
+            yield drafts
+        for draft in sorted(drafts.iterdir(), key=lambda draft: draft.suffix == ".safetensors"):
+            # safetensors would keep its files from everybody else, whatever the umask.
+            draft.chmod(drafts.stat().st_mode & 0o666)
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            draft.replace(folder / draft.name)
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
 def write_tensors(file: Path, tensors: Mapping[str, Tensor], note: dict[str, Any]) -> None:
     metadata = {"format": "pt", "wordqe": json.dumps({"format_version": FORMAT_VERSION} | note)}
-    with replacing(file) as draft, _naming(file, "write"):
-        save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, draft, metadata)
+    save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, file, metadata)
 
 
 def read_note(file: Path) -> dict[str, Any] | None:

@@ -9,7 +9,6 @@ import torch
 
 from ..schemas.errors import WordqeError
 from ..schemas.settings import Model
-from ..workers import hub
 from .config import Config
 from .encoder import UsedEmbeddings
 from .estimator import Estimator, check_trained
@@ -18,13 +17,14 @@ from .links import Linker
 from .loop import Loop, Say
 from .methods import Marking, MeanTeacher, PseudoLabelling, Tagging
 from .processes import Processes
-from .run import Result, Run
+from .run import RECORD, Result, Run, folder_of
 from .sources import Data
 from .stream import Part, Stream
 
 ALIGNER = "aligner"
 # Up to this many rows are read beforehand, to find the subwords that they use.
 _FEW_ROWS = 200_000
+_ALIGNER_DEV_ROWS = 100
 _METHODS: dict[str, type[Tagging]] = {
     "tagging": Tagging,
     "mean-teacher": MeanTeacher,
@@ -36,12 +36,15 @@ def train(config: Config, say: Say = lambda note: None) -> Result:
     """Trains into `config.out`, which then holds the best model. The same call resumes."""
     if config.method != "cascade":
         return _train(config, say)
-    first = str(Path(config.out, ALIGNER))
-    tagging = config.phase("tagging", encoder=first)
+    out = folder_of(config, ALIGNER)
+    tagging = config.phase("tagging", encoder=out / ALIGNER)
     # What would stop the second phase should not wait for the first.
+    if (out / RECORD).exists() and not (out / ALIGNER).exists():
+        raise WordqeError(f"{out}: holds a training by another `method`; choose a new folder")
     Data(tagging)
-    Run.check_free(Path(config.out).expanduser(), ALIGNER)
-    _train(config.phase("alignment", out=first, epochs=config.alignment_epochs), say)
+    # Each word of a row to check on takes a pass, and their links are many.
+    keys = {"epochs": config.alignment_epochs, "dev_rows": min(config.dev_rows, _ALIGNER_DEV_ROWS)}
+    _train(config.phase("alignment", out=out / ALIGNER, **keys), say)
     return _train(tagging, say, ALIGNER)
 
 
@@ -50,18 +53,19 @@ def _train(config: Config, say: Say, aligner: str | None = None) -> Result:
         traits = check_trained(Path(config.start).expanduser())
         if traits.marks or not {*config.sides} <= {*traits.thresholds}:
             raise WordqeError(f"{config.start}: was not trained to tag {' and '.join(config.sides)} in one pass")
-    data, processes, start = Data(config), Processes(config.precision), hub.pin(config.start)
+    folder = folder_of(config, aligner or "")
+    data, processes = Data(config), Processes(config.precision)
     say = say if processes.first else lambda note: None
+    run = Run(config, folder, data.digests, processes)
     pivoting = config.method in ("alignment", "joint") and not all(one.links for one in config.train + config.dev)
-    link_encoder = hub.pin(config.link_encoder) if pivoting else None
-    models = {"encoder": start.revision, "link_encoder": link_encoder and link_encoder.revision}
-    run = Run(config, models | {key: [one.digest for one in rows] for key, rows in data.digests.items()}, processes)
-    with run.held(aligner or ""):
+    models = run.pin("encoder", config.start), run.pin("link_encoder", config.link_encoder) if pivoting else None
+    with run.held():
         if not run.result:
-            objective = _objective(config, data, start, link_encoder, processes)
+            objective = _objective(config, data, *models, processes)
             objective.aligner = aligner
             say(f"{config.method}: {objective.streams[0].rows:,} rows, and {len(objective.dev):,} to check on")
             run.finish(Loop(objective, config, run, say).fit(config.checks_per_epoch, config.patience))
+            del objective
     assert run.result
     if run.result.too_long:
         say(f"{run.result.too_long:,} times, a row was too long for the encoder and was passed over")
@@ -70,7 +74,7 @@ def _train(config: Config, say: Say, aligner: str | None = None) -> Result:
 
 def _objective(config: Config, data: Data, start: Model, link_encoder: Model | None, processes: Processes) -> Tagging:
     torch.manual_seed(config.seed)
-    estimator, marks = Estimator(start, config.dropout), config.method in ("alignment", "joint")
+    estimator, marks = Estimator(start, config.dropout).to(processes.device), config.method in ("alignment", "joint")
     framer = Framer(estimator.tokenizer, estimator.longest, () if config.method == "alignment" else config.sides)
     parts = [[part for one in rows for part in one.parts] for rows in (data.train, data.unlabelled) if rows]
     streams = [Stream(each, config.shuffle_rows, config.seed) for each in parts]
@@ -83,7 +87,7 @@ def _objective(config: Config, data: Data, start: Model, link_encoder: Model | N
     known = estimator.traits if estimator.traits and estimator.traits.thresholds else None
     regression = known.regression if known else any(one.soft for one in data.train)
     regression = config.head == "regression" if config.head else regression
-    given = config, estimator.to(processes.device), framer, streams, dev, processes, regression
+    given = config, estimator, framer, streams, dev, processes, regression
     if not marks:
         return _METHODS[config.method](*given)
     linker = Linker(link_encoder, config.link_layer, processes.device, processes.precision) if link_encoder else None

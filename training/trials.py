@@ -64,11 +64,12 @@ class Answers:
         self.rows, self.thresholds = rows, predictor.traits.thresholds
         self.chances = [np.nan_to_num(one.chances, nan=1) for one in predictor.estimate(rows)]
 
-    def on(self, *sides: str) -> Trial:
-        """With the tags of these sides pooled."""
+    def on(self, *sides: str, threshold: float | None = None) -> Trial:
+        """With the tags of these sides pooled, each cut at its own threshold unless one is given for all."""
+        cuts = self.thresholds if threshold is None else dict.fromkeys(sides, threshold)
         places = [(at, side, row.place(side)) for at, row in enumerate(self.rows) for side in sides]
         gold = [self.rows[at].targets[place] > 0.5 for at, _, place in places]
         chances = [self.chances[at][place] for at, _, place in places]
-        tags = [one > self.thresholds.get(side, 0) for one, (_, side, _) in zip(chances, places, strict=True)]
+        tags = [one > cuts.get(side, 0) for one, (_, side, _) in zip(chances, places, strict=True)]
         lengths = np.array([*map(len, gold)]).reshape(len(self.rows), -1).sum(1)
         return Trial(np.concatenate(gold), np.concatenate(tags), np.concatenate(chances), lengths)

@@ -181,9 +181,9 @@ def _record(line: str, where: str) -> Sentence:
         record = json.loads(line)
     except (ValueError, RecursionError):
         record = None
-    if isinstance(record, dict) and "tags" not in record and "error" in record:
-        raise WordqeError(f"{where}: has no tags ({str(record['error'])[:200]}); leave it out of every file")
-    if not isinstance(record, dict) or "tags" not in record:
+    if not isinstance(record, dict) or not any(f"{prefix}tags" in record for prefix in KEY_PREFIXES.values()):
+        if isinstance(record, dict) and "error" in record:
+            raise WordqeError(f"{where}: has no tags ({str(record['error'])[:200]}); leave it out of every file")
         raise WordqeError(f"{where}: expected one JSON object with `mt` and `tags` on each line")
     sentence = Sentence(where)
     for name in (*_TEXTS, *sorted(filter(FURTHER_REFERENCE.fullmatch, record))):

@@ -13,7 +13,7 @@ _FILLERS = {"text", "sentence", "sent", "segment", "string", "column", "col"}
 _LABEL_WORDS = _FILLERS.union(*_ROLES)
 # Columns of row numbers, and also language codes.
 _COUNTERS = {"id", "no", "nr"}
-_SIDES = ("source", "reference")
+_MT_NAME = re.compile(r"(mt|hyp|hypothesis|machinetranslation)(output|text)?")
 
 
 class NoColumn(WordqeError):
@@ -22,18 +22,18 @@ class NoColumn(WordqeError):
 
 def choose_columns(names: Sequence[str], source: Source) -> list[int]:
     """The places of the source and the reference among a table's column names."""
-    matches = matching_columns(names, source)
+    matches, sides = matching_columns(names, source), ("source", "MT" if source.of_mt else "reference")
     for side, places in enumerate(matches):
         wanted = source.corpus.columns[side] if source.corpus.columns else None
         if len(places) != 1:
-            what = f"is {wanted!r}" if wanted else f"is named for the {_SIDES[side]} ({source.pair[side]})"
+            what = f"is {wanted!r}" if wanted else f"is named for the {sides[side]} ({source.pair[side]})"
             listed = ", ".join(repr(name.strip()[:40]) for name in names[:12])
             raise (WordqeError if places else NoColumn)(
                 f"{source}: {'more than one' if places else 'no'} column {what} among {listed}; "
-                "choose two by name or number with --columns SOURCE,REFERENCE"
+                f"choose two by name or number with --columns SOURCE,{sides[1].upper()}"
             )
     if matches[0] == matches[1]:
-        raise WordqeError(f"{source}: one column is both source and reference; choose two with --columns")
+        raise WordqeError(f"{source}: one column is both source and {sides[1]}; choose two with --columns")
     return [places[0] for places in matches]
 
 
@@ -52,6 +52,9 @@ def matching_columns(names: Sequence[str], source: Source) -> list[list[int]]:
             matches.append(roles[side] if by_role else named[side] + roles[side])
         else:
             matches.append(named[side] + (roles[side] if roles[other] and not named[other] else []))
+    if source.of_mt:
+        others = [place for place in matches[1] if not labels[place][0] & {"ref", "reference"}]
+        matches[1] = [place for place, name in enumerate(names) if _names_mt(name, source)] or others
     return matches
 
 
@@ -68,6 +71,8 @@ def is_header(cells: Sequence[str], source: Source) -> bool:
     named = [wanted for wanted in source.corpus.columns or () if isinstance(wanted, str)]
     if named:
         return all(_chosen(cells, wanted) for wanted in named)
+    if any(_names_mt(cell, source) for cell in cells) and any(is_name(cell, source.pair) for cell in cells):
+        return True
     labels = {cell.strip().casefold(): _parse(cell, source.pair) for cell in cells}
     known = [(words, language) for words, language in labels.values() if language or (words and language == "")]
     # Short sentences can spell language codes, as in `No` and `So`: one of the names must be the pair's or a role.
@@ -81,6 +86,11 @@ def _chosen(names: Sequence[str], wanted: int | str) -> list[int]:
         if places := [place for place, name in enumerate(names) if form(name) == form(wanted)]:
             return places
     return []
+
+
+def _names_mt(name: str, source: Source) -> bool:
+    """`mt` is also the code of Maltese."""
+    return source.of_mt and _folded(name) != source.pair[0] and bool(_MT_NAME.fullmatch(_folded(name)))
 
 
 def _folded(name: str) -> str:

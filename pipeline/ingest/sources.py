@@ -36,6 +36,7 @@ class Source:
     # For rows that bring their MT: what gives them in place of the format's reader, and the name that they have had.
     reader: Callable[[], Iterator[pa.Table]] | None = None
     name: str | None = None
+    of_mt: bool = False  # Its second text is MT, and must not be taken from a column of references.
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.files))

@@ -148,6 +148,8 @@ def _parsed(line: bytes, where: str) -> dict[str, Any] | None:
 
 
 def _checked(row: Mapping[str, Any], where: str) -> Prediction | Untagged:
+    if "tags" not in row and ("source_tags" in row or "alignment" in row):
+        raise WordqeError(f"{where}: has no tags for its MT words; use a model that has `mt` among its `sides`")
     try:
         return Untagged.model_validate(row) if row.get("error") else Prediction.model_validate(row)
     except ValidationError as error:
