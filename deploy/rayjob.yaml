@@ -37,7 +37,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: &image registry.example.com/wordqe:0.1.0
+              image: &image registry.example.com/wordqe:0.2.0
               envFrom: &storage
                 - secretRef:
                     name: wordqe-storage
