@@ -34,7 +34,7 @@ class Budget:
         return max(0, (left - sum(self._cost(one) * (1 - share) for one, share in flying)) // cost)
 
     def is_blind(self, shard: Shard) -> bool:
-        """Whether there is a budget, but no finished shard to price this one by."""
+        """Whether there is a budget, but too few finished rows to price this shard by."""
         return self._limit < math.inf and not self._cost(shard)
 
     def check(self) -> None:
@@ -52,4 +52,5 @@ class Budget:
         return self._before + self._meter.gpu_seconds()
 
     def _cost(self, shard: Shard) -> float:
-        return self.pace.seconds(shard.pair, shard.rows) or 0.0
+        # A few rows' time is nearly all warm-up, which would price a full shard out of any budget.
+        return self.pace.seconds(shard.pair, shard.rows, fewest=shard.rows) or 0.0

@@ -94,6 +94,7 @@ class Pace:
             least += least_held(commit.seconds, commit.on_gpu)
             self._sums[key] = took + held(commit), least, rows + commit.data.rows + commit.rejects.rows
 
-    def seconds(self, pair: str, rows: int) -> float | None:
-        sums = self._sums.get(pair) or self._sums.get(None)
+    def seconds(self, pair: str, rows: int, fewest: int = 1) -> float | None:
+        """By the finished shards, if they hold at least `fewest` rows."""
+        sums = next((sums for key in (pair, None) if (sums := self._sums.get(key)) and sums[2] >= fewest), None)
         return rows * max(sums[:2]) / sums[2] if sums else None

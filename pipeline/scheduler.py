@@ -75,7 +75,7 @@ class Scheduler:
                 if count and not wanted:
                     raise self._budget.error()
                 self._pool.grow(wanted)
-                self._dispatch(wanted, allowed)
+                self._dispatch(wanted)
                 self._poll()
                 count -= len(self._drafted)
                 running |= {threads.submit(finish, *drafted) for drafted in self._drafted}
@@ -110,13 +110,13 @@ class Scheduler:
         if self._pool.actors and not self._drafted:
             self._budget.check()
 
-    def _dispatch(self, wanted: int, allowed: int) -> None:
-        """Begins no more than `allowed` shards, and keeps no more than `wanted` actors."""
+    def _dispatch(self, wanted: int) -> None:
+        """Begins the shards that there is room and money for, and keeps no more than `wanted` actors."""
         actors = self._pool.actors
         # A shard that some idle or starting actor will soon take is not put in a second lane.
         soon = sum(actor.node is not None and (not actor.calls or actor.preparing) for actor in actors)
         for actor in sorted((actor for actor in actors if actor.free_lanes), key=lambda actor: len(actor.calls)):
-            if not self._queue or not allowed:
+            if not self._queue or self._budget.affordable(self._queue[0].shard, actors) < 1:
                 break
             attempts = self._queue[0]
             settings = self._settings[attempts.shard.pair]
@@ -128,7 +128,6 @@ class Scheduler:
                 self._pool.load(actor, settings)
                 continue
             soon -= not actor.calls
-            allowed -= 1
             self._assign(actor, self._queue.popleft())
         # Actors that no shard is left for go back to the cluster, those that have loaded nothing first.
         spare = [actor for actor in actors if not actor.calls or actor.preparing]
