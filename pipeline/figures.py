@@ -18,24 +18,34 @@ from ..workers.display import plain
 _STYLES = {"running": "cyan", "stalled": "yellow", "interrupted": "yellow", "failed": "red", "complete": "green"}
 _UNITS = {"gpu_hours": "GPU-hours", "cpu_worker_hours": "CPU worker-hours"}
 _MOST_WORKERS = 4
+# With more, a column for each doesn't fit a terminal.
+_MOST_PAIRS = 3
 
 
 def summary(whole: Counts, each: Mapping[str, Counts]) -> Table:
-    """Rows kept and rejected by reason, for each pair."""
+    """Rows kept and rejected for each pair. Of many pairs, only the sum is split by reason."""
     pairs = {**each, "all": whole} if len(each) > 1 else each
+    reasons = sorted(whole.rejects, key=lambda reason: -whole.rejects[reason])
+    if len(each) > _MOST_PAIRS:
+        rows = [
+            [name, *(f"{count:,}" for count in (pair.rows_in, pair.rows_kept, sum(pair.rejects.values())))]
+            for name, pair in pairs.items()
+        ]
+        rows += [[f"  {reason}", "", "", f"{whole.rejects[reason]:,}"] for reason in reasons]
+        return _table(["rows", "read", "kept", "rejected"], rows)
     table = Table(box=None, pad_edge=False)
     table.add_column("rows", no_wrap=True)
     for name in pairs:
         table.add_column(name, justify="right", overflow="fold")
     table.add_row("read", *(f"{pair.rows_in:,}" for pair in pairs.values()))
     table.add_row("kept", *(f"{pair.rows_kept:,}" for pair in pairs.values()), style="bold")
-    for reason in sorted(whole.rejects, key=lambda reason: -whole.rejects[reason]):
+    for reason in reasons:
         table.add_row(f"rejected: {reason}", *(f"{pair.rejects.get(reason, 0):,}" for pair in pairs.values()))
     return table
 
 
 def show_status(status: Status) -> RenderableType:
-    head = Text.assemble((status.state, f"bold {_STYLES[status.state]}"), "  ", plain(status.folder))
+    head = Text.assemble((status.state, f"bold {_STYLES[status.state]}"), "  ", status.folder)
     facts = {"why": status.message, "progress": _progress(status), "spent": amount(status)}
     if status.state != "complete":
         if status.projected_gpu_hours is not None and status.projected_cpu_worker_hours is not None:

@@ -11,6 +11,7 @@ from ..schemas.errors import WordqeError
 from ..schemas.manifest import Commit, Counts, Manifest, PairRecord
 from ..schemas.runs import IN_FLIGHT, Run, RunTotals
 from ..schemas.status import MOST_POINTS, Hours, PairStatus, Point, State, Status
+from ..workers.display import plain
 from ..workers.store import Store
 from . import hours, lease
 from .watcher import MISSED_BEATS, Driver, Watcher, all_runs
@@ -61,7 +62,7 @@ def _status(watcher: Watcher) -> Status:
     return Status(
         **dict(counts),
         **dict(spent),
-        folder=watcher.store.url,
+        folder=plain(watcher.store.url),
         state=state,
         phase=live.phase if live else None,
         message=message,

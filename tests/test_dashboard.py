@@ -19,6 +19,7 @@ from wordqe.pipeline.lease import Lease
 from wordqe.pipeline.status import status
 from wordqe.schemas.columns import DATA, REJECTS
 from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.histograms import BINS, Histograms
 from wordqe.schemas.manifest import Commit, Fingerprint, InputRecord, Manifest, PairRecord, Part
 from wordqe.schemas.settings import Model
 from wordqe.schemas.status import Point
@@ -145,6 +146,25 @@ def test_a_build_that_is_just_starting_and_one_that_failed(folder, tmp_path):
         overview = get(folder, "/")[0].text
     assert f"<b>Failed:</b> {html.escape(SCRIPT)}" in overview
     assert "Budget 12: <b>too little to finish" in overview
+
+
+def test_a_reason_links_to_the_pair_that_has_most_of_it(folder):
+    """`copy` is also a method of the dictionary that lacks it."""
+    now = status(folder)
+    rejects = {"en-de": {"empty": 2}, "ro-en": {"copy": 1, "empty": 1}, "et-en": {"copy": 3}}
+    pairs = {name: now.pairs["en-de"].model_copy(update={"rejects": one}) for name, one in rejects.items()}
+    now = now.model_copy(update={"pairs": pairs, "rejects": {"copy": 4, "empty": 3}})
+    with patch("wordqe.pipeline.dashboard.server.status", return_value=now):
+        overview = get(folder, "/")[0].text
+    assert re.findall(r"pair=([\w-]+)&amp;show=(copy|empty)", overview) == [("en-de", "empty"), ("et-en", "copy")]
+
+
+def test_a_negative_limit_on_similarity_is_drawn_inside_its_chart(folder):
+    now, bins = status(folder), [1] * BINS
+    counted = Histograms(**{key: 1 if key.endswith(("_ok", "_bad")) else bins for key in Histograms.model_fields})
+    now.pairs["en-de"] = now.pairs["en-de"].model_copy(update={"histograms": counted, "min_similarity": -1.0})
+    with patch("wordqe.pipeline.dashboard.server.status", return_value=now):
+        assert re.search(r'class="cut" d="M(\S+)', get(folder, "/")[0].text)[1] == "0"
 
 
 def test_numbers_never_round_to_all_or_nothing():

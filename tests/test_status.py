@@ -11,24 +11,30 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import ray
+from rich.console import Console
 
 from tests import rig
 from tests.test_cli import WORDQE
 from tests.trivial import TrivialStages, corpus
 from wordqe.pipeline import ingest, lease
-from wordqe.pipeline.actor import _histograms
+from wordqe.pipeline.actor import Device, _histograms
+from wordqe.pipeline.budget import Budget
 from wordqe.pipeline.build import build
+from wordqe.pipeline.figures import summary
+from wordqe.pipeline.isolation import Attempts
 from wordqe.pipeline.meter import Meter
-from wordqe.pipeline.pool import Pool
+from wordqe.pipeline.pool import Actor, Pool
+from wordqe.pipeline.scheduler import Scheduler
 from wordqe.pipeline.status import status
 from wordqe.pipeline.verify import verify
 from wordqe.schemas.errors import BudgetError, WordqeError
+from wordqe.schemas.manifest import Counts, Shard
 from wordqe.schemas.recipe import Recipe, Resources
 from wordqe.workers.store import Store
 
@@ -126,6 +132,20 @@ def test_a_folder_without_a_build_is_refused(command, tmp_path):
     code, output, errors = command("status", tmp_path / "none")
     assert (code, output) == (1, "")
     assert "no build has written here" in errors
+
+
+def test_a_folder_name_that_is_not_utf8_gives_json(command, tmp_path):
+    code, output, _ = command("status", shutil.copytree(EARLIER / "complete", tmp_path / "caf\udce9"), "--json")
+    assert (code, json.loads(output)["state"]) == (0, "complete")
+
+
+@pytest.mark.parametrize("pairs", [3, 4, 12])
+def test_no_count_is_folded_however_many_pairs(pairs):
+    each = Counts(rows_in=40_000_000, rows_kept=29_000_000, rejects={"mt_unknown_token": 11_000_000})
+    console = Console(width=80, record=True)
+    console.print(summary(each, {f"en-{number}": each for number in range(pairs)}))
+    text = console.export_text()
+    assert (text.count("29,000,000"), "mt_unknown_token" in text) == (pairs + 1, True)
 
 
 def test_histograms_count_what_the_rows_hold():
@@ -244,6 +264,31 @@ def test_three_lanes_count_once_and_the_budget_holds_across_resumes(run, clock, 
     run(tmp_path, 7.1, **GPU)
     assert figures() == ("complete", False, 7, 7)
     assert verify(tmp_path).problems == []
+
+
+def test_a_small_first_shard_does_not_price_the_full_ones(nodes, source, clock, tmp_path):
+    """Its time is nearly all warm-up. By the row, it would put the next shard at ten hours."""
+    recipe = Recipe(pairs={"en-de": {"inputs": [[corpus(tmp_path / "few.tsv", 2, 900)], [source]]}}, shard_size=20)
+    resources = Resources(workers=1, max_gpu_hours=4.5)
+    with pytest.raises(BudgetError):
+        build(recipe, tmp_path / "out", resources, check=False, quiet=True, stages=TrivialStages(**GPU))
+    found = checked(tmp_path / "out")
+    assert (found.shards_done, found.gpu_hours) == (4, pytest.approx(4, 0.01))
+
+
+def test_a_small_shard_lets_no_full_ones_in_behind_it(clock):
+    meter, settings = Meter(), object()
+    actors = [Actor(None, True, node="n", device=Device("GPU", True, 3, "bf16"), settings=settings) for _ in range(4)]
+    budget = Budget(1.5, None, meter)
+    hour = SimpleNamespace(on_gpu=True, held=3600, seconds={}, data=Mock(rows=100), rejects=Mock(rows=0))
+    budget.pace.add("en-de", hour)
+    pool = Mock(actors=actors, meter=meter, **{"poll.side_effect": KeyboardInterrupt})
+    shards = [Shard("en-de", number, "a", rows) for number, rows in enumerate((1, 100, 100, 100))]
+    scheduler = Scheduler(pool, Mock(), budget)
+    scheduler._queue.extend(map(Attempts, shards))
+    with pytest.raises(KeyboardInterrupt):
+        scheduler.run(shards, iter(()), {"en-de": settings}, Mock(), Mock())
+    assert [shard for actor in actors for shard in actor.held] == shards[:2]
 
 
 def test_a_shard_that_outruns_the_budget_is_dropped(nodes, source, clock, command, tmp_path, monkeypatch):

@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from ...schemas.columns import Reason
-from ...schemas.manifest import Counts
-from ...schemas.status import Point
+from ...schemas.status import Point, Status
 from .. import figures
 
 # A row that was rejected as too long can be a whole file.
@@ -55,10 +54,11 @@ def steadied(points: Sequence[Point]) -> list[Point]:
     return steps
 
 
-def funnel(counts: Counts) -> list[tuple[str, int, int]]:
-    """Each reason in the order of the stages, with the rows that it rejected and those that were left."""
-    left, steps = counts.rows_kept + sum(counts.rejects.values()), []
-    for reason, rows in (dict.fromkeys(map(str, Reason), 0) | counts.rejects).items():
+def funnel(status: Status) -> list[tuple[str, str, int, int]]:
+    """Each reason in the order of the stages: the pair that has most of it, its rows, and those that were left."""
+    left, steps = status.rows_kept + sum(status.rejects.values()), []
+    for reason, rows in (dict.fromkeys(map(str, Reason), 0) | status.rejects).items():
         if rows:
-            steps.append((reason, rows, left := left - rows))
+            _, worst = max((pair.rejects.get(reason, 0), name) for name, pair in status.pairs.items())
+            steps.append((reason, worst, rows, left := left - rows))
     return steps
