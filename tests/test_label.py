@@ -236,8 +236,8 @@ def test_ok_prob_marks_words_where_errors_are_rare(datasets, tmp_path, monkeypat
     rows, notes = rig.contents(datasets[0])[0], []
     chances = [[0.7 if at == 1 else 0.95 for at in range(len(words))] for words in rows["mt_words"].to_pylist()]
     rows = rows.set_column(rows.column_names.index("ok_prob"), "ok_prob", pa.array(chances, rows["ok_prob"].type))
-    monkeypatch.setattr("wordqe.pipeline.labelled.Labelled.tables", lambda *_: [rows[:1], rows[1:]])
-    monkeypatch.setattr("wordqe.pipeline.labelled.Labelled.whole", lambda *_: rows)
+    monkeypatch.setattr("wordqe.workers.labelled.Labelled.tables", lambda *_: [rows[:1], rows[1:]])
+    monkeypatch.setattr("wordqe.workers.labelled.Labelled.whole", lambda *_: rows)
     export(datasets[0], tmp_path, label="ok_prob", gaps=False, say=notes.append)
     expected = [" ".join("BAD" if one == 0.7 else "OK" for one in row) for row in chances]
     assert (tmp_path / "en-de.tags").read_text().splitlines() == expected
@@ -265,7 +265,7 @@ def test_export_keeps_pairs_from_a_minimum_similarity(datasets, tmp_path, monkey
     assert not [*tmp_path.iterdir()]
     rows = rig.contents(datasets[0])[0][:3]
     rows = rows.set_column(rows.column_names.index("similarity"), "similarity", pa.array([0.4, 0.5, 0.9], pa.float32()))
-    monkeypatch.setattr("wordqe.pipeline.labelled.Labelled.tables", lambda *_: [rows[:1], rows[1:]])
+    monkeypatch.setattr("wordqe.workers.labelled.Labelled.tables", lambda *_: [rows[:1], rows[1:]])
     for options, message in [
         ({"min_similarity": 75}, "from -1 to 1"),
         ({"min_similarity": float("nan")}, "from -1 to 1"),
