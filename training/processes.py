@@ -47,6 +47,10 @@ class Processes:
         sums: list[float] = self.accelerator.reduce(torch.tensor(values, device=self.device), "sum").tolist()
         return sums
 
+    def agree(self, value: object) -> bool:
+        """Whether every process has this value."""
+        return all(each == value for each in gather_object([value]))
+
     def map(self, work: Callable[[Sequence[T]], list[U]], items: Sequence[T]) -> list[U]:
         """Each process works on a stretch of the items, and gets the results for all of them, in order."""
         start, stop = np.linspace(0, len(items), self.count + 1, dtype=int)[self.rank :][:2]

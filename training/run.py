@@ -89,7 +89,8 @@ class Run:
                     )
             if earlier.result:
                 self.record, self.result = earlier.model_dump(), earlier.result
-        self.processes.wait()
+        if not self.processes.agree(self.record["settings"]):
+            raise WordqeError("the processes see different data or models; stop any build that is still adding rows")
         with ExitStack() as stack:
             if self.processes.first and not self.result:
                 try:
