@@ -63,7 +63,7 @@ def _train(config: Config, say: Say, aligner: str | None = None) -> Result:
         if not run.result:
             objective = _objective(config, data, *models, processes)
             objective.aligner = aligner
-            say(f"{config.method}: {objective.streams[0].rows:,} rows, and {len(objective.dev):,} to check on")
+            say(f"{config.method}: up to {objective.streams[0].rows:,} rows, checked on {len(objective.dev):,}")
             run.finish(Loop(objective, config, run, say).fit(config.checks_per_epoch, config.patience))
             del objective
     assert run.result
