@@ -2,7 +2,7 @@
 
     python -m benchmarks.estimators direct labels alignment teacher --mlqe DIR --corpus DATASET --out DIR
 
-Only `labels` needs --corpus, an en-de dataset. The same command resumes.
+Only `labels` needs --corpus, the dataset of estimators_corpus.toml. The same command resumes.
 """
 
 import argparse
