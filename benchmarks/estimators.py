@@ -10,12 +10,10 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from wordqe.training.config import Config, Source
 from wordqe.training.train import train
 from wordqe.training.trials import Answers, Standing, read_test_set
-from wordqe.workers.scores import mcc_by_threshold, score
+from wordqe.workers.scores import THRESHOLDS, mcc_by_threshold, score
 
 SMALL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SIDES = ["mt", "gap", "source"]
@@ -60,8 +58,8 @@ def teacher(run, data, corpus):
 
 def common_threshold(model, dev):
     """For all tags pooled. The gaps' own threshold, chosen on their few BAD tags, would swamp any difference."""
-    trial, choices = Answers(model, dev).on(*SIDES), np.arange(1, 100) / 100
-    return choices[mcc_by_threshold(trial.gold, trial.chances, choices).argmax()]
+    trial = Answers(model, dev).on(*SIDES)
+    return THRESHOLDS[mcc_by_threshold(trial.gold, trial.chances, THRESHOLDS).argmax()]
 
 
 def main():

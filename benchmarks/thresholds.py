@@ -11,9 +11,10 @@ import torch
 
 from wordqe.schemas.settings import Settings
 from wordqe.workers import hub
-from wordqe.workers.calibration import THRESHOLDS, Cosines, best_of, encoded, word_rows
+from wordqe.workers.calibration import Cosines, best_of, encoded, word_rows
 from wordqe.workers.device import DTYPES, best_device, best_precision
 from wordqe.workers.linear import Arithmetic
+from wordqe.workers.scores import THRESHOLDS
 from wordqe.workers.tagged import read_tagged
 from wordqe.workers.vectors import WordEncoder
 

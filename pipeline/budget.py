@@ -20,9 +20,7 @@ class Budget:
     def __init__(self, gpu_hours: float | None, manifest: Manifest | None, meter: Meter) -> None:
         self.pace = hours.Pace(manifest, on_gpu=True)
         self._limit = 3600 * (gpu_hours or math.inf)
-        self._before = (
-            3600 * hours.total(hours.spent(manifest, manifest.runs.values() if manifest else ()).items()).gpu_hours
-        )
+        self._before = 3600 * hours.recorded(manifest).gpu_hours
         self._meter = meter
 
     def affordable(self, shard: Shard, actors: Sequence["Actor"]) -> float:

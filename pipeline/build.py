@@ -19,7 +19,7 @@ from . import dataset, ingest
 from .actor import Drafted, Fault
 from .alignment import check_alignment
 from .budget import Budget
-from .corpora import GO_ON, Corpora
+from .corpora import GO_ON, Corpora, check_languages
 from .fingerprint import check_continues, started_inputs
 from .journal import Journal
 from .lease import Lease
@@ -171,9 +171,8 @@ class _Build:
         fresh = {
             name: self.corpora.inputs[name][len(started_inputs(name, record)) :] for name, record in records.items()
         }
-        for one in (one for inputs in fresh.values() for one in inputs):
-            if self.check and (wrong := ingest.check_languages(one)):
-                raise WordqeError(wrong + GO_ON)
+        if self.check:
+            check_languages(fresh)
 
         self.report.phase("Starting the workers")
         private = cluster.is_private(self.resources)

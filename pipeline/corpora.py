@@ -1,8 +1,10 @@
 """A recipe's pairs with their settings settled and their inputs read: where `build` and `plan` both begin."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 
+from ..schemas.errors import WordqeError
 from ..schemas.languages import parse_pair
 from ..schemas.manifest import Fingerprint
 from ..schemas.recipe import Recipe
@@ -15,6 +17,13 @@ from .translated import files_at, survey_translated
 GO_ON = "; to build it as it is, pass --no-check"
 # Past this many bytes of input, a wrong model or setting is refused before they are read.
 _LONG_READ = 50 << 20
+
+
+def check_languages(inputs: Mapping[str, Sequence[ingest.Input]]) -> None:
+    """Refuses the first input, of any pair, whose sides are swapped or in another language."""
+    for one in chain(*inputs.values()):
+        if wrong := ingest.check_languages(one):
+            raise WordqeError(wrong + GO_ON)
 
 
 class Corpora:

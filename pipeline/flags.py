@@ -49,13 +49,13 @@ def print_summary(manifest: "Manifest", folder: str, show: int) -> None:
     from ..workers import display
     from .dataset import first_rows
     from .figures import amount, summary
-    from .hours import spent, total
+    from .hours import recorded
 
     console = Console(highlight=False)
     console.print(summary(manifest, manifest.pairs))
     for name, pair in manifest.pairs.items():
         console.print(f"{name}: {pair.thresholds}", markup=False, soft_wrap=True)
-    console.print(f"It took {amount(total(spent(manifest, manifest.runs.values()).items()))}", soft_wrap=True)
+    console.print(f"It took {amount(recorded(manifest))}", soft_wrap=True)
     console.print(f"The dataset is in {display.plain(folder)}", markup=False, emoji=False, soft_wrap=True)
     print_rows(first_rows(folder, manifest, show))
     if not manifest.rows_kept:

@@ -41,6 +41,11 @@ def spent(manifest: Manifest | None, runs: Iterable[RunTotals], live: RunTotals 
     return {account: took for account, took in seconds.items() if took > 1e-6}
 
 
+def recorded(manifest: Manifest | None) -> Hours:
+    """What the manifest's own runs have spent."""
+    return total(spent(manifest, manifest.runs.values() if manifest else ()).items())
+
+
 def held(commit: Commit) -> float:
     return least_held(commit.seconds, commit.on_gpu) if commit.held is None else commit.held
 
@@ -92,7 +97,7 @@ class Pace:
             took, least, rows = self._sums.get(key, (0.0, 0.0, 0))
             # A worker's first shards are charged less than they took: those behind them in its lanes share the time.
             least += least_held(commit.seconds, commit.on_gpu)
-            self._sums[key] = took + held(commit), least, rows + commit.data.rows + commit.rejects.rows
+            self._sums[key] = took + held(commit), least, rows + commit.rows
 
     def seconds(self, pair: str, rows: int, fewest: int = 1) -> float | None:
         """By the finished shards, if they hold at least `fewest` rows."""

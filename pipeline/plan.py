@@ -14,10 +14,10 @@ from ..schemas.plan import Plan
 from ..schemas.recipe import Recipe, Resources
 from ..schemas.settings import Settings
 from ..workers.store import Store
-from . import cluster, hours, ingest
+from . import cluster, hours
 from .actor import Device, Fault
 from .budget import Budget
-from .corpora import GO_ON, Corpora
+from .corpora import Corpora, check_languages
 from .forecast import Estimate, Forecast
 from .meter import Meter
 from .pool import Pool
@@ -62,9 +62,8 @@ def plan(
                 stages.check(one.settings(name))
         began = time.perf_counter()
         corpora.read()
-        for source in (source for inputs in corpora.inputs.values() for source in inputs):
-            if check and (wrong := ingest.check_languages(source)):
-                raise WordqeError(wrong + GO_ON)
+        if check:
+            check_languages(corpora.inputs)
         lead = time.perf_counter() - began
         prints = prints or {name: corpora.fingerprint(name, None, stages) for name in corpora.pairs}
 

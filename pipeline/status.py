@@ -51,7 +51,7 @@ def _status(watcher: Watcher) -> Status:
     counts = _counts(manifest) if manifest else Counts()
     seconds = hours.spent(manifest, runs, live)
     spent = hours.total(seconds.items())
-    committed = counts.rows_kept + sum(counts.rejects.values())
+    committed = counts.rows_finished
     done = min(counts.rows_in, max(committed, live.rows[-1][1] if live and live.rows else 0))
     rate = live.rows_per_second if live and state == "running" else None
     projected = spent if state == "complete" else _project(manifest, seconds, live, done - committed)
@@ -113,7 +113,7 @@ def _project(manifest: Manifest | None, seconds: hours.Seconds, live: Run | None
     flying = sum(took for account, took in seconds.items() if account.stage == IN_FLIGHT)
     left = 0.0
     for name, pair in manifest.pairs.items():
-        rows = pair.rows_in - pair.rows_kept - sum(pair.rejects.values())
+        rows = pair.rows_in - pair.rows_finished
         if (cost := pace.seconds(name, rows)) is None and not flying_rows:
             return None
         left += rows * flying / flying_rows if cost is None else cost
@@ -129,7 +129,7 @@ def _unrecorded(manifest: Manifest | None) -> list[RunTotals]:
     if not (commits := sorted((one for one in _commits(manifest) if one.held is None), key=lambda one: one.finished)):
         return []
     began, ended = commits[0].finished - hours.held(commits[0]), commits[-1].finished
-    done = accumulate(one.data.rows + one.rejects.rows for one in commits)
+    done = accumulate(one.rows for one in commits)
     rows = [(began, 0), *zip((one.finished for one in commits), done, strict=True)]
     return [RunTotals(started=began, updated=ended, progressed=ended, rows=rows)]
 

@@ -73,9 +73,7 @@ class Watcher:
         manifest = self._saved(SPARE_MANIFEST) or public
         if manifest and self._caught_up != (news := (news, [stamp for stamp, _ in self._manifests.values()])):
             catch_up(self.store, manifest)
-            for name, pair in manifest.pairs.items():
-                pair.count([(name, pair)])
-            manifest.count(manifest.pairs.items())
+            manifest.count_commits()
             self._caught_up = news
         return manifest, False
 

@@ -64,6 +64,10 @@ class Commit(BaseModel):
     finished: float
     held: float | None = Field(default=None, description="Its share of its worker's seconds, where that was recorded")
 
+    @property
+    def rows(self) -> int:
+        return self.data.rows + self.rejects.rows
+
 
 class CommitRecord(Commit):
     """A commit as its own file has it. The manifest keeps only the sum of a pair's histograms."""
@@ -93,6 +97,10 @@ class Counts(BaseModel):
     rejects: dict[str, int] = {}
     shards_done: int = 0
     shards_total: int = 0
+
+    @property
+    def rows_finished(self) -> int:
+        return self.rows_kept + sum(self.rejects.values())
 
     def count(self, pairs: Iterable[tuple[str, "PairRecord"]]) -> None:
         self.rows_in = self.rows_kept = self.shards_done = self.shards_total = 0
@@ -154,12 +162,17 @@ class Manifest(Counts):
         if run.seconds != (self.runs[token].seconds if token in self.runs else []):
             self.runs[token] = RunTotals(**dict(run))
 
-    def recount(self) -> None:
-        """Brings every derived field up to date with the commits."""
+    def count_commits(self) -> None:
+        """Brings its own counts and each pair's up to date."""
         self.count(self.pairs.items())
-        self.complete = self.shards_done == self.shards_total
         for name, pair in self.pairs.items():
             pair.count([(name, pair)])
+
+    def recount(self) -> None:
+        """Brings every derived field up to date with the commits."""
+        self.count_commits()
+        self.complete = self.shards_done == self.shards_total
+        for name, pair in self.pairs.items():
             pair.commits = dict(sorted(pair.commits.items()))
             identity = pair.model_dump(include={"fingerprint", "inputs"})
             for value in identity["fingerprint"].values():

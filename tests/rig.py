@@ -77,6 +77,19 @@ class Nodes:
 
 
 @contextmanager
+def connected():
+    """This process as the driver of a cluster of one node."""
+    import ray
+
+    with ray_cluster(1) as nodes:
+        ray.init(address=nodes.address, log_to_driver=False)
+        try:
+            yield nodes
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
 def ray_cluster(count, head_cpus=1):
     from ray.cluster_utils import Cluster
 

@@ -10,7 +10,6 @@ from unittest.mock import patch
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import ray
 
 from tests import rig
 from tests.trivial import TrivialStages, corpus
@@ -30,12 +29,8 @@ def run():
         recipe = Recipe(pairs=pairs, **{"shard_size": 20, **choices})
         return build(recipe, out, Resources(workers=1), check=check, stages=stages or TrivialStages())
 
-    with rig.ray_cluster(1) as nodes:
-        ray.init(address=nodes.address, log_to_driver=False)
-        try:
-            yield run
-        finally:
-            ray.shutdown()
+    with rig.connected():
+        yield run
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,6 @@ from unittest.mock import Mock, patch
 import numpy as np
 import pyarrow as pa
 import pytest
-import ray
 from rich.console import Console
 
 from tests import rig
@@ -44,12 +43,8 @@ GPU = {"on_gpu": True, "lanes": 3, "claims": (3600, 0, 0)}
 
 @pytest.fixture(scope="module")
 def nodes():
-    with rig.ray_cluster(1) as nodes:
-        ray.init(address=nodes.address, log_to_driver=False)
-        try:
-            yield nodes
-        finally:
-            ray.shutdown()
+    with rig.connected() as nodes:
+        yield nodes
 
 
 @pytest.fixture(scope="module")
@@ -280,7 +275,7 @@ def test_a_small_shard_lets_no_full_ones_in_behind_it(clock):
     meter, settings = Meter(), object()
     actors = [Actor(None, True, node="n", device=Device("GPU", True, 3, "bf16"), settings=settings) for _ in range(4)]
     budget = Budget(1.5, None, meter)
-    hour = SimpleNamespace(on_gpu=True, held=3600, seconds={}, data=Mock(rows=100), rejects=Mock(rows=0))
+    hour = SimpleNamespace(on_gpu=True, held=3600, seconds={}, rows=100)
     budget.pace.add("en-de", hour)
     pool = Mock(actors=actors, meter=meter, **{"poll.side_effect": KeyboardInterrupt})
     shards = [Shard("en-de", number, "a", rows) for number, rows in enumerate((1, 100, 100, 100))]

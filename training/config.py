@@ -132,6 +132,16 @@ class Config(Schedule):
     def start(self) -> str:
         return self.encoder or (ALIGNMENT_ENCODER if self.method in ALIGNING else DEFAULT_ENCODER)
 
+    @property
+    def tagged(self) -> tuple[Side, ...]:
+        """The sides that the method learns to tag."""
+        return () if self.method == "alignment" else self.sides
+
+    @property
+    def marking(self) -> bool:
+        """Whether the model is asked about one marked word at a time."""
+        return self.method in ("alignment", "joint")
+
     def phase(self, method: Method, **changes: Any) -> "Config":
         """The same under another method, without the keys that are not that method's."""
         given = self.model_dump(exclude_unset=True)

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from ..schemas.errors import WordqeError
 from ..workers.batches import TokenBudget
-from ..workers.scores import default_cut, mcc_by_threshold
+from ..workers.scores import THRESHOLDS, default_cut, mcc_by_threshold
 from .estimator import Logits
 from .examples import Batch, Framer
 from .rows import Floats, Links, Row
 
-_THRESHOLDS = np.arange(1, 100) / 100
 # Two words are linked if each is this likely, on average, to lie in the other's span (Nagata et al., 2020).
 _LINKED = 0.4
 
@@ -65,7 +64,7 @@ def best_thresholds(
     rows: Sequence[Row], estimates: Sequence[Estimate], sides: Iterable[str], fixed: float | None
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Each side's threshold, and its MCC there."""
-    thresholds, mccs, choices = {}, {}, _THRESHOLDS if fixed is None else np.array([fixed])
+    thresholds, mccs, choices = {}, {}, THRESHOLDS if fixed is None else np.array([fixed])
     for side in sides:
         both = np.hstack(
             [np.stack([r.targets, e.chances])[:, r.place(side)] for r, e in zip(rows, estimates, strict=True)]

@@ -71,8 +71,7 @@ class Tagging(Objective[Example]):
     def _check(self, estimator: Estimator, folder: str) -> Check:
         read = partial(estimate, estimator.eval(), self.framer, marks=self.marks, device=self.processes.device)
         estimates = self.processes.map(read, self.dev)
-        sides = () if self.config.method == "alignment" else self.config.sides
-        thresholds, mccs = best_thresholds(self.dev, estimates, sides, self.config.threshold)
+        thresholds, mccs = best_thresholds(self.dev, estimates, self.config.tagged, self.config.threshold)
         figures = {f"{side}_mcc": mcc for side, mcc in mccs.items()}
         figures |= {"link_f1": link_f1(self.dev, estimates)} if self.marks else {}
         score = float(np.mean([*mccs.values()])) if mccs else figures["link_f1"]

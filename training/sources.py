@@ -51,12 +51,13 @@ class Data:
         dev_label = "ot_ok" if config.label == "ot_soft" else config.label
         self.train = open_sources(config.train, config, config.label)
         self.unlabelled = open_sources(config.unlabelled, config, None)
-        dev = open_sources(config.dev or config.train, config, dev_label)
+        same = not config.dev and dev_label == config.label
+        dev = self.train if same else open_sources(config.dev or config.train, config, dev_label)
         opened = {"train": self.train, "dev": dev, "unlabelled": self.unlabelled}
         self.digests: dict[str, object] = {key: [one.digest for one in found] for key, found in opened.items()}
         for key, found in ("train", self.train), ("dev", dev):
-            lacking = {*config.sides}.difference(*(one.sides for one in found))
-            if found and lacking and config.method != "alignment":
+            lacking = {*config.tagged}.difference(*(one.sides for one in found))
+            if found and lacking:
                 raise WordqeError(f"nothing in `{key}` has {lacking.pop()} tags; take that out of `sides`")
         if not config.dev:
             count = sum(part.rows for one in dev for part in one.parts)
@@ -68,7 +69,7 @@ class Data:
         self.dev = [row for one in dev for row in _sample(one.parts, config.dev_rows)]
         if not self.dev:
             raise WordqeError("too few rows to hold some out for checking; name some as `dev`")
-        for side in () if config.method == "alignment" else config.sides:
+        for side in config.tagged:
             targets = np.concatenate([row.targets[row.place(side)] for row in self.dev])
             if len(np.unique(targets[~np.isnan(targets)])) < 2:
                 raise WordqeError(

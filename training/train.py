@@ -57,7 +57,7 @@ def _train(config: Config, say: Say, aligner: str | None = None) -> Result:
     data, processes = Data(config), Processes(config.precision)
     say = say if processes.first else lambda note: None
     run = Run(config, folder, data.digests, processes)
-    pivoting = config.method in ("alignment", "joint") and not all(one.links for one in config.train + config.dev)
+    pivoting = config.marking and not all(one.links for one in config.train + config.dev)
     models = run.pin("encoder", config.start), run.pin("link_encoder", config.link_encoder) if pivoting else None
     with run.held():
         if not run.result:
@@ -74,21 +74,21 @@ def _train(config: Config, say: Say, aligner: str | None = None) -> Result:
 
 def _objective(config: Config, data: Data, start: Model, link_encoder: Model | None, processes: Processes) -> Tagging:
     torch.manual_seed(config.seed)
-    estimator, marks = Estimator(start, config.dropout).to(processes.device), config.method in ("alignment", "joint")
-    framer = Framer(estimator.tokenizer, estimator.longest, () if config.method == "alignment" else config.sides)
+    estimator = Estimator(start, config.dropout).to(processes.device)
+    framer = Framer(estimator.tokenizer, estimator.longest, config.tagged)
     parts = [[part for one in rows for part in one.parts] for rows in (data.train, data.unlabelled) if rows]
     streams = [Stream(each, config.shuffle_rows, config.seed) for each in parts]
     if sum(stream.rows for stream in streams) <= _FEW_ROWS:
         used = chain(framer.first, framer.separator, framer.mark, *map(framer.pieces, _words([*chain(*parts)])))
         estimator.encoder.set_input_embeddings(UsedEmbeddings(estimator.encoder.get_input_embeddings(), used))
-    if not (dev := [row for row in data.dev if framer.fits(row, marks)]):
+    if not (dev := [row for row in data.dev if framer.fits(row, config.marking)]):
         raise WordqeError(f"every row to check on has more than the encoder's {framer.longest} subwords")
     # A model goes on with the head that it has. A new one gets the head that suits the labels.
     known = estimator.traits if estimator.traits and estimator.traits.thresholds else None
     regression = known.regression if known else any(one.soft for one in data.train)
     regression = config.head == "regression" if config.head else regression
     given = config, estimator, framer, streams, dev, processes, regression
-    if not marks:
+    if not config.marking:
         return _METHODS[config.method](*given)
     linker = Linker(link_encoder, config.link_layer, processes.device, processes.precision) if link_encoder else None
     return Marking(*given, linker=linker)

@@ -14,13 +14,12 @@ from ..schemas.settings import Settings
 from . import text
 from .batches import Integers, Progress, TokenBudget, lengths_of
 from .pool import with_columns
-from .scores import Numbers, Tags, mcc_by_threshold
+from .scores import THRESHOLDS, Numbers, Tags, mcc_by_threshold
 from .tagged import Sentence
 from .transport import soft_labels
 from .vectors import Vectors, WordEncoder
 
 MASSES = np.arange(1, 51) / 50
-THRESHOLDS = np.arange(1, 100) / 100
 
 
 @dataclass(frozen=True)

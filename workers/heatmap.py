@@ -5,8 +5,8 @@ from html import escape
 
 import numpy as np
 
-from .calibration import MASSES, THRESHOLDS, best_of
-from .scores import Numbers
+from .calibration import MASSES, best_of
+from .scores import THRESHOLDS, Numbers
 
 _CELL, _LEFT, _TOP, _BOTTOM = 6, 70, 50, 60
 _WIDTH, _HEIGHT = len(THRESHOLDS) * _CELL, len(MASSES) * _CELL

@@ -10,6 +10,7 @@ import numpy.typing as npt
 Tags = npt.NDArray[np.bool_]
 Numbers = npt.NDArray[Any]
 
+THRESHOLDS = np.arange(1, 100) / 100  # those that the papers search
 _RESAMPLES = 1000
 _CUTS = np.arange(101) / 100
 

@@ -56,7 +56,7 @@ def steadied(points: Sequence[Point]) -> list[Point]:
 
 def funnel(status: Status) -> list[tuple[str, str, int, int]]:
     """Each reason in the order of the stages: the pair that has most of it, its rows, and those that were left."""
-    left, steps = status.rows_kept + sum(status.rejects.values()), []
+    left, steps = status.rows_finished, []
     for reason, rows in (dict.fromkeys(map(str, Reason), 0) | status.rejects).items():
         if rows:
             _, worst = max((pair.rejects.get(reason, 0), name) for name, pair in status.pairs.items())

@@ -29,12 +29,11 @@ def exposition(status: Status) -> bytes:
     for name, key, meaning in (
         ("rows_in", "rows_in", "Input rows."),
         ("rows_kept", "rows_kept", "Rows in data/."),
+        ("rows_finished", "rows_finished", "Rows kept or rejected."),
         ("shards_done", "shards_done", "Finished shards."),
         ("shards_planned", "shards_total", "All shards."),
     ):
         gauge(name, meaning, "pair", [(pair, getattr(counts, key)) for pair, counts in pairs])
-    finished = [(pair, counts.rows_kept + sum(counts.rejects.values())) for pair, counts in pairs]
-    gauge("rows_finished", "Rows kept or rejected.", "pair", finished)
     rejects = [(pair, *one) for pair, counts in pairs for one in (dict.fromkeys(Reason, 0) | counts.rejects).items()]
     gauge("rows_rejected", "Rows in rejects/.", "pair reason", rejects)
     words = [
