@@ -17,13 +17,13 @@ from ...schemas.errors import WordqeError
 from ...workers.drafts import drafted, writing
 from ..config import Schedule
 from ..data.loader import Loader, Position
+from .optimizer import Adam
 from .processes import first_logger
 from .workspace import Outcome, Workspace
 
 _log = first_logger(__name__)
 _CHART_STEPS = 10
 _REPORT_SECONDS = 30
-_CLIPPED_NORM = 1.0
 
 
 class Sized(Protocol):
@@ -82,8 +82,7 @@ class Loop(Generic[E]):
     def __init__(self, objective: Objective[E], schedule: Schedule, workspace: Workspace) -> None:
         self.objective, self.schedule, self.workspace = objective, schedule, workspace
         self.processes, self.accelerator = workspace.processes, workspace.processes.accelerator
-        optimizer = torch.optim.AdamW(objective.network.parameters(), weight_decay=0, fused=True)
-        self.network, self.optimizer = self.accelerator.prepare(objective.network, optimizer)
+        self.network, self.optimizer = self.accelerator.prepare(objective.network, Adam(objective.network))
         self.result = Outcome()
         if note := workspace.restore(objective.state(), self.optimizer):
             self.result = Outcome.model_validate(note["result"])
@@ -164,7 +163,6 @@ class Loop(Generic[E]):
                 # The processes' gradients are averaged, and these are to be summed.
                 self.accelerator.backward(part * self.processes.count)
             loss += torch.as_tensor(part).detach()
-        self.accelerator.clip_grad_norm_(self.network.parameters(), _CLIPPED_NORM)
         self.optimizer.param_groups[0]["lr"] = learning_rate(self.schedule, objective.epochs, result.epochs)
         self.optimizer.step()
         self.optimizer.zero_grad()

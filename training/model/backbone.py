@@ -13,7 +13,7 @@ from ...schemas.settings import Model
 from ...workers.labels.vectors import mask_of
 from ...workers.nn import hub
 from ...workers.nn.batches import Packed
-from ...workers.nn.device import upload
+from ...workers.nn.device import best_device, upload
 from ...workers.nn.families import ENCODERS, check_architecture, position_count
 
 _ATTENTION = "wordqe_packed"
@@ -26,6 +26,9 @@ def load_encoder(model: Model) -> Any:
     for name, module in [*encoder.named_modules()]:
         if isinstance(module, nn.Dropout):
             encoder.set_submodule(name, Dropout(module.p))
+    # A step has gradients for few rows of the vocabulary. Processes can only exchange dense ones, and a GPU would have
+    # to stop and count them.
+    encoder.get_input_embeddings().sparse = best_device().type == "cpu" and not torch.distributed.is_initialized()
     return encoder
 
 
@@ -86,7 +89,7 @@ class UsedEmbeddings(nn.Module):
     def __init__(self, embeddings: nn.Embedding, used: Iterable[int]) -> None:
         super().__init__()
         # These are not buffers, which processes would send each other at every step.
-        self.table = embeddings.weight.detach()
+        self.table, self.sparse = embeddings.weight.detach(), embeddings.sparse
         self.used = torch.tensor(sorted({*used}), device=self.table.device)
         self.slots = self.used.new_full([len(self.table)], -1)
         self.slots[self.used] = torch.arange(len(self.used), device=self.table.device)
@@ -95,7 +98,8 @@ class UsedEmbeddings(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         slots = self.slots[ids]
-        return torch.where(slots[..., None] < 0, self.table[ids], functional.embedding(slots.clamp(0), self.weight))
+        trained = functional.embedding(slots.clamp(0), self.weight, sparse=self.sparse)
+        return torch.where(slots[..., None] < 0, self.table[ids], trained)
 
 
 def _whole_table(module: UsedEmbeddings, state: dict[str, Tensor], prefix: str, _: object) -> None:
