@@ -11,13 +11,17 @@ from wordqe.training.engine.optimizer import Adam
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.slow]
 
 
+def adam(network):
+    return Adam([([*network.parameters()], 1)])
+
+
 @pytest.mark.parametrize("dense_steps", [range(0), range(280, 290)])
 def test_rows_that_sleep_end_with_the_weights_and_moments_of_plain_adam(dense_steps):
     """Row 0 is always used, row 1 coasts between its uses, rows 2 and 3 sleep, and row 4 is never used."""
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Embedding(5, 8), nn.Linear(8, 1))
     ours = deepcopy(plain)
-    optimizers = torch.optim.Adam(plain.parameters(), 1e-3), Adam(ours)
+    optimizers = torch.optim.Adam(plain.parameters(), 1e-3), adam(ours)
     for step in range(330):
         ids = torch.tensor([0, 0] + [1] * (step % 50 == 0) + [2] * (step in (3, 270)) + [3] * (step in (0, 320)))
         # Some gradients are clipped, and some are not.
@@ -39,7 +43,7 @@ def test_gradients_are_clipped_as_they_were_before_fp16_scaled_them():
     torch.manual_seed(0)
     plain = nn.Linear(8, 1)
     ours, scaler = deepcopy(plain), torch.amp.GradScaler("cpu")
-    optimizers = Adam(plain), Adam(ours)
+    optimizers = adam(plain), adam(ours)
     for size in 0.01, 10, torch.inf, 0.1:
         inputs = torch.randn(8)
         scaler.scale(ours(inputs) * size).backward()

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import transformers
@@ -27,11 +28,12 @@ from wordqe.training.engine.processes import Processes
 from wordqe.training.engine.standings import Standing, read_test_set
 from wordqe.training.engine.workspace import Workspace
 from wordqe.training.grid import Answers
-from wordqe.training.model.backbone import Dropout, encode
+from wordqe.training.model.backbone import Dropout, encode, freeze
 from wordqe.training.model.estimator import Estimator
 from wordqe.training.predict import Predictor
 from wordqe.training.train import train
 from wordqe.workers.nn import hub
+from wordqe.workers.nn.batches import Packed
 
 SIDES = ["mt", "gap", "source"]
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.slow]
@@ -55,6 +57,17 @@ def test_packed_rows_get_the_states_that_transformers_gives_each_alone(tmp_path,
     examples = [framer.whole(Instance.unlabelled(one["src"], one["mt"])) for one in map(planted.sentence, range(5))]
     expected = torch.cat([plain(torch.tensor([one.ids])).last_hidden_state[0] for one in examples])
     torch.testing.assert_close(encode(estimator.encoder, FrameBatch.of(examples, torch.device("cpu")).packed), expected)
+
+
+@pytest.mark.parametrize("layers", [0, 1, 2])
+def test_frozen_layers_give_the_same_states_and_take_no_gradient(toy, layers):
+    encoder = Estimator(Model(name=toy.encoder)).encoder.eval()
+    batch = Packed.of(pa.array([[0, 9, 8, 2], [0, 7, 2]]), torch.device("cpu"))
+    expected = encode(encoder, batch)
+    freeze(encoder, layers, torch.float32)
+    torch.testing.assert_close(encode(encoder, batch), expected)
+    trained = {name.split(".")[2] for name, weight in encoder.named_parameters() if weight.requires_grad}
+    assert trained == {*map(str, range(layers, 2))}
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -70,6 +70,10 @@ class Objective(ABC, Generic[E]):
     @abstractmethod
     def checks(self) -> Iterator[Check]: ...
 
+    def rates(self) -> list[tuple[list[nn.Parameter], float]]:
+        """Groups of parameters, each with a factor for its learning rate. A checkpoint numbers them in this order."""
+        return [([*self.network.parameters()], 1)]
+
     def state(self) -> dict[str, Tensor]:
         """The tensors that training changes, which a checkpoint must hold."""
         return dict(self.network.named_parameters())
@@ -82,7 +86,7 @@ class Loop(Generic[E]):
     def __init__(self, objective: Objective[E], schedule: Schedule, workspace: Workspace) -> None:
         self.objective, self.schedule, self.workspace = objective, schedule, workspace
         self.processes, self.accelerator = workspace.processes, workspace.processes.accelerator
-        self.network, self.optimizer = self.accelerator.prepare(objective.network, Adam(objective.network))
+        self.network, self.optimizer = self.accelerator.prepare(objective.network, Adam(objective.rates()))
         self.result = Outcome()
         if note := workspace.restore(objective.state(), self.optimizer):
             self.result = Outcome.model_validate(note["result"])
@@ -163,7 +167,8 @@ class Loop(Generic[E]):
                 # The processes' gradients are averaged, and these are to be summed.
                 self.accelerator.backward(part * self.processes.count)
             loss += torch.as_tensor(part).detach()
-        self.optimizer.param_groups[0]["lr"] = learning_rate(self.schedule, objective.epochs, result.epochs)
+        for each in self.optimizer.param_groups:
+            each["lr"] = each["factor"] * learning_rate(self.schedule, objective.epochs, result.epochs)
         self.optimizer.step()
         self.optimizer.zero_grad()
         objective.stepped()

@@ -7,22 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AttentionInterface
 
 from ...schemas.settings import Model
 from ...workers.labels.vectors import mask_of
-from ...workers.nn import hub
+from ...workers.nn import architectures, hub
 from ...workers.nn.batches import Packed
 from ...workers.nn.device import best_device, upload
 from ...workers.nn.families import ENCODERS, check_architecture, position_count
-
-_ATTENTION = "wordqe_packed"
+from ...workers.nn.linear import Arithmetic
 
 
 def load_encoder(model: Model) -> Any:
     check_architecture(model.name, hub.pretrained("AutoConfig", model), ENCODERS)
-    options = {"add_pooling_layer": False, "dtype": torch.float32, "attn_implementation": _ATTENTION}
-    encoder = hub.weights("AutoModel", model, **options)
+    encoder = hub.weights("AutoModel", model, add_pooling_layer=False, dtype=torch.float32)
     for name, module in [*encoder.named_modules()]:
         if isinstance(module, nn.Dropout):
             encoder.set_submodule(name, Dropout(module.p))
@@ -30,6 +27,13 @@ def load_encoder(model: Model) -> Any:
     # to stop and count them.
     encoder.get_input_embeddings().sparse = best_device().type == "cpu" and not torch.distributed.is_initialized()
     return encoder
+
+
+def freeze(encoder: Any, layers: int, dtype: torch.dtype) -> None:
+    """Fixes the embeddings and the lowest layers, which then run as in prediction, on the encoder's present device."""
+    for part in encoder.embeddings, encoder.encoder.layer[:layers]:
+        part.requires_grad_(False)
+    encoder.frozen = architectures.encoder(encoder, Arithmetic(encoder.device, dtype), layers)
 
 
 class Dropout(nn.Dropout):
@@ -48,35 +52,40 @@ def _dropped(values: Tensor, chance: float) -> Tensor:
 
 def encode(encoder: Any, batch: Packed) -> Tensor:
     """Encodes a batch to hidden states [tokens, width]. The sequences go through as one, parted only to attend."""
+    if frozen := getattr(encoder, "frozen", None):
+        with torch.autocast(batch.ids.device.type, enabled=False):
+            states: Tensor = frozen.encode(batch).float()
+    else:
+        states = _embed(encoder, batch)
     real = mask_of(batch.host_lengths)
     grid = [upload(part, batch.ids.device) for part in (real, np.flatnonzero(real))]
-    positions = batch.positions + encoder.config.max_position_embeddings - position_count(encoder.config)
-    states: Tensor = encoder(input_ids=batch.ids[None], position_ids=positions[None], grid=grid).last_hidden_state[0]
+    for block in encoder.encoder.layer[len(frozen.layers) if frozen else 0 :]:
+        states = block.attention.output(_attend(block.attention.self, states, *grid), states)
+        states = block.output(block.intermediate(states), states)
     return states
 
 
-def _attend(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, **given: Any
-) -> tuple[Tensor, None]:
-    real, cells = given["grid"]
+def _embed(encoder: Any, batch: Packed) -> Tensor:
+    tables, first = encoder.embeddings, encoder.config.max_position_embeddings - position_count(encoder.config)
+    summed = tables.word_embeddings(batch.ids) + tables.token_type_embeddings.weight[0]
+    states: Tensor = tables.dropout(tables.LayerNorm(summed + tables.position_embeddings(batch.positions + first)))
+    return states
 
-    def spread(packed: Tensor) -> Tensor:
-        """Pads [1, heads, tokens, size] to [sequences, heads, longest, size]."""
-        tokens = packed[0].transpose(0, 1)
-        padded = tokens.new_zeros(real.numel(), *tokens.shape[1:]).index_copy_(0, cells, tokens)
-        return padded.view(*real.shape, *tokens.shape[1:]).transpose(1, 2)
 
-    (query, key, value), seen = map(spread, (query, key, value)), real[:, None, None]
-    chance, scale = given["dropout"], given["scaling"]
+def _attend(own: Any, states: Tensor, real: Tensor, cells: Tensor) -> Tensor:
+    def spread(tokens: Tensor) -> Tensor:
+        """Pads [tokens, width] to [sequences, heads, longest, size]."""
+        padded = tokens.new_zeros(real.numel(), tokens.shape[1]).index_copy_(0, cells, tokens)
+        return padded.view(*real.shape, own.num_attention_heads, -1).transpose(1, 2)
+
+    query, key, value = (spread(project(states)) for project in (own.query, own.key, own.value))
+    seen, chance = real[:, None, None], own.dropout.p * own.training
     if query.is_cuda or not chance:
-        mixed = functional.scaled_dot_product_attention(query, key, value, seen, chance, scale=scale)
+        mixed = functional.scaled_dot_product_attention(query, key, value, seen, chance)
     else:
         # With dropout, torch's attention on a CPU falls back to fp32.
-        mixed = _dropped((query * scale @ key.mT).where(seen, -torch.inf).softmax(-1), chance) @ value
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, cells)[None], None
-
-
-AttentionInterface.register(_ATTENTION, _attend)
+        mixed = _dropped((query * own.scaling @ key.mT).where(seen, -torch.inf).softmax(-1), chance) @ value
+    return mixed.transpose(1, 2).reshape(real.numel(), -1).index_select(0, cells)
 
 
 class UsedEmbeddings(nn.Module):
