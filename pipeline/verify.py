@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
-from ..schemas.columns import DATA, REJECTS, carried_columns
+from ..schemas.columns import part_schemas
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Commit, Manifest, Shard
 from ..workers.dataset import parts
 from ..workers.dataset.records import MANIFEST, SPARE_MANIFEST, Damage, read_manifest, saved_manifest
 from ..workers.dataset.store import Store, in_threads
+from ..workers.labels.spans import MAJOR, OK, error_spans, word_severities
 from .output import commits
 from .output.publishing import published
 
@@ -36,7 +37,7 @@ class Verdict:
 
 
 def verify(folder: str | os.PathLike[str]) -> Verdict:
-    """Checks checksums, schemas, label lengths and the row accounting. Damaged shards are noted for the next build."""
+    """Checks checksums, schemas, labels and the row accounting. Damaged shards are noted for the next build."""
     store = Store(folder)
     manifest = read_manifest(store)
     if manifest is None:
@@ -47,11 +48,8 @@ def verify(folder: str | os.PathLike[str]) -> Verdict:
 
     done = {shard: commit for shard in manifest.shards() if (commit := manifest.commit(shard))}
     # Each thread holds a shard in memory.
-    found = in_threads(
-        lambda shard: _check_shard(store, shard, done[shard], manifest.pairs[shard.pair].carried),
-        done,
-        min(os.cpu_count() or 1, 16),
-    )
+    threads = min(os.cpu_count() or 1, 16)
+    found = in_threads(lambda shard: _check_shard(store, shard, done[shard], manifest), done, threads)
     damaged = {shard: fault for shard, fault in zip(done, found, strict=True) if isinstance(fault, str)}
     places = {shard: rows for shard, rows in zip(done, found, strict=True) if not isinstance(rows, str)}
     for one, other in _overlaps(places):
@@ -89,10 +87,10 @@ def _overlaps(places: dict[Shard, _Places]) -> Iterator[tuple[Shard, Shard]]:
             yield from pairwise(shard for shard in shards if np.isin(places[shard], doubled).any())
 
 
-def _check_shard(store: Store, shard: Shard, commit: Commit, carried: dict[str, str]) -> str | _Places:
+def _check_shard(store: Store, shard: Shard, commit: Commit, manifest: Manifest) -> str | _Places:
     """What is wrong with the shard, or else a number for each row, made of its line and its system."""
-    tables = []
-    for kind, schema in zip(commits.KINDS, (DATA, REJECTS), strict=True):
+    tables, record = [], manifest.pairs[shard.pair]
+    for kind, schema in zip(commits.KINDS, part_schemas(manifest.format_version), strict=True):
         path, part = shard.path(kind), getattr(commit, kind)
         if (content := store.read(path)) is None:
             return f"{path}: missing"
@@ -102,30 +100,39 @@ def _check_shard(store: Store, shard: Shard, commit: Commit, carried: dict[str, 
             tables.append(parts.decode(content))
         except (pa.ArrowInvalid, OSError):
             return f"{path}: not readable as Parquet"
-        further = carried_columns(tables[-1].schema)
-        if not tables[-1].schema.equals(pa.schema([*schema, *further])) or further.names != [*carried]:
+        found = tables[-1].schema
+        if [*found][: len(schema)] != [*schema] or found.names[len(schema) :] != [*record.carried]:
             return f"{path}: its columns are not those of the format"
         if len(tables[-1]) != part.rows:
             return f"{path}: has {len(tables[-1]):,} rows, not {part.rows:,}"
     data, rejects = tables
-    words = pc.list_value_length(data["mt_words"])
-    for column, extra in _PER_WORD.items():
-        if not pc.all(
-            pc.equal(pc.list_value_length(data[column]), pc.add(words, extra)), skip_nulls=False, min_count=0
-        ).as_py():
-            return f"{shard.path('data')}: `{column}` doesn't match `mt_words` in length"
+    if fault := _check_labels(data, translated=bool(record.fingerprint.translator)):
+        return f"{shard.path('data')}: {fault}"
     rows = pa.concat_tables(table.select(["id", "input", "line"]) for table in tables)
-    places: _Places = rows["line"].to_numpy() << _SYSTEM_BITS
-    if "system" in carried:
-        # Such an id ends in the name of its MT column.
-        systems = pc.replace_substring_regex(rows["id"], "^([^/]*/){2}[^/]*", "").combine_chunks().dictionary_encode()
-        hashes = [
-            xxhash.xxh3_64_intdigest(name.encode()) % (1 << _SYSTEM_BITS) for name in systems.dictionary.to_pylist()
-        ]
-        places = places + np.array(hashes, np.int64)[systems.indices.to_numpy()]
+    # Where a line has several rows, each id ends in the name of its MT column.
+    systems = pc.replace_substring_regex(rows["id"], "^([^/]*/){2}[^/]*", "").combine_chunks().dictionary_encode()
+    hashes = [xxhash.xxh3_64_intdigest(name.encode()) % (1 << _SYSTEM_BITS) for name in systems.dictionary.to_pylist()]
+    places: _Places = (rows["line"].to_numpy() << _SYSTEM_BITS) + np.array(hashes)[systems.indices.to_numpy()]
     counts = {len(rows), pc.count_distinct(rows["id"]).as_py(), len(np.unique(places))}
     if counts != {shard.rows} or pc.unique(rows["input"]).to_pylist() != [shard.input]:
         return f"{shard.name}: its data and rejects are not {shard.rows:,} rows of {shard.input}, each once"
     if Counter(rejects["reason"].to_pylist()) != Counter(commit.reasons):
         return f"{shard.path('rejects')}: its reasons are not those recorded"
     return places
+
+
+def _check_labels(data: pa.Table, translated: bool) -> str | None:
+    words = pc.list_value_length(data["mt_words"])
+    for column, extra in _PER_WORD.items():
+        matches = pc.equal(pc.list_value_length(data[column]), pc.add(words, extra))
+        if not pc.all(matches, skip_nulls=False, min_count=0).as_py():
+            return f"`{column}` doesn't match `mt_words` in length"
+    if "error_spans" not in data.column_names:
+        return None
+    severities = word_severities(data["error_spans"], data["mt_spans"])
+    if error_spans(severities > OK, severities == MAJOR, data["mt_spans"]) != data["error_spans"].combine_chunks():
+        return "`error_spans` are not runs of whole words, in order, each minor or major"
+    scores = data["score"].to_numpy()
+    if not np.all((scores >= 0) & (scores <= 1)):
+        return "`score` is not always from 0 to 1"
+    return "`system` is missing in a row" if translated and data["system"].null_count else None

@@ -1,10 +1,12 @@
-"""The Arrow schemas of dataset format 1, and the reasons for which a row is rejected."""
+"""The Arrow schemas of a dataset, and the reasons for which a row is rejected."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SINCE_FORMAT = {"error_spans": 2, "score": 2, "system": 2}
 
 
 class Reason(StrEnum):
@@ -26,11 +28,12 @@ class Reason(StrEnum):
 
 
 _ORIGIN = [("id", pa.string()), ("input", pa.string()), ("line", pa.int64())]
+_SPAN = [("start", pa.int32()), ("stop", pa.int32())]
 _WORDS = pa.list_(pa.string())
 _TAGS = pa.list_(pa.bool_())
 IDS = pa.list_(pa.int32())  # of subwords
 
-# What ingest hands to a worker. Rows that bring their MT also have `mt`, `similarity` and FURTHER_REFS.
+# What ingest hands to a worker. Rows that bring their MT also have `mt`, `similarity`, `system` and FURTHER_REFS.
 STAGED = pa.schema([*_ORIGIN, ("src", pa.string()), ("ref", pa.string())])
 FURTHER_REFS = pa.field("further_refs", pa.list_(pa.string()))
 
@@ -45,7 +48,7 @@ DATA = pa.schema(
         ("src_words", _WORDS),
         ("mt_words", _WORDS),
         ("ref_words", _WORDS),
-        ("mt_spans", pa.list_(pa.struct([("start", pa.int32()), ("stop", pa.int32())]))),
+        ("mt_spans", pa.list_(pa.struct(_SPAN))),
         ("similarity", pa.float32()),
         ("ot_soft", pa.list_(pa.float32())),
         ("ot_ok", _TAGS),
@@ -53,10 +56,13 @@ DATA = pa.schema(
         ("ter_ok", _TAGS),
         ("ter_gap_ok", _TAGS),
         ("ok_prob", pa.list_(pa.float32())),
+        ("error_spans", pa.list_(pa.struct([*_SPAN, ("severity", pa.string())]))),
+        ("score", pa.float32()),
+        ("system", pa.string()),
     ]
 )
 
-# `mt` and `similarity` are null where the row was rejected before they were computed.
+# `mt`, `similarity` and `system` are null where the row was rejected before they were known.
 REJECTS = pa.schema(
     [
         *_ORIGIN,
@@ -65,8 +71,20 @@ REJECTS = pa.schema(
         ("mt", pa.string()),
         ("ref", pa.string()),
         ("similarity", pa.float32()),
+        ("system", pa.string()),
     ]
 )
+
+
+def later_columns(format_version: int) -> list[str]:
+    """The columns that a dataset of this format lacks."""
+    return [name for name, since in _SINCE_FORMAT.items() if since > format_version]
+
+
+def part_schemas(format_version: int, carried: Iterable[pa.Field] = ()) -> list[pa.Schema]:
+    """The columns of `data/` and of `rejects/`."""
+    later, further = later_columns(format_version), [*carried]
+    return [pa.schema([field for field in ours if field.name not in later] + further) for ours in (DATA, REJECTS)]
 
 
 def with_columns(rows: pa.Table, **columns: pa.Array | pa.ChunkedArray) -> pa.Table:

@@ -202,6 +202,9 @@ class Manifest(Counts):
     def commit(self, shard: Shard) -> Commit | None:
         return self.pairs[shard.pair].commits.get(shard.number)
 
+    def settings(self, pair: str) -> Settings:
+        return self.pairs[pair].fingerprint.settings(pair).model_copy(update={"format_version": self.format_version})
+
     def note(self, token: str, run: RunTotals) -> None:
         """Keeps a run's totals, if it has held workers for longer than is known."""
         if run.seconds != (self.runs[token].seconds if token in self.runs else []):

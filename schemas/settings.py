@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from .columns import FORMAT_VERSION
+from .parsing.urls import published_model
+
 Precision = Literal["fp32", "bf16", "fp16"]
 Order = Literal["mt-src-ref", "mt-ref-src", "src-mt-ref", "src-ref-mt", "ref-mt-src", "ref-src-mt"]
 
@@ -13,7 +16,7 @@ DEFAULT_ENCODER = "microsoft/infoxlm-base"
 DEFAULT_ORDER: Order = "mt-src-ref"
 
 # Part of every fingerprint: raise it when the same settings would give other rows.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 
 class Model(BaseModel):
@@ -54,3 +57,9 @@ class Settings(Options):
     judge: Model | None = Field(default=None, description="A folder of parameters for `ok_prob`; None is the shipped")
     language_filter: bool = Field(default=False, description="Whether rows in other languages are rejected")
     pretokenized: bool = Field(default=False, description="Words are what stands between spaces")
+    format_version: int = Field(default=FORMAT_VERSION, description="Of the dataset that the rows go into")
+
+    @property
+    def system(self) -> str | None:
+        """What makes the MT, for the column of that name; None where the rows bring it."""
+        return f"{published_model(self.translator.name)} beam {self.beam}" if self.translator else None

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wordqe.schemas.columns import DATA, REJECTS, carried_columns
+from wordqe.schemas.columns import DATA, REJECTS, carried_columns, part_schemas
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.settings import Model
 from wordqe.schemas.thresholds import SelfMatch
@@ -71,7 +71,7 @@ class TrivialWorker:
         return SelfMatch(len(references) / 1000, float(settings.layer in self._good_layers), 0.0)
 
     def process(self, rows, settings, progress):
-        rejects = REJECTS.empty_table()
+        rejects = pa.schema([*REJECTS, *carried_columns(rows.schema)]).empty_table()
         if "reason" in rows.column_names:
             rows, rejects = rows.filter(rows["reason"].is_null()), rows.filter(rows["reason"].is_valid())
         if self._fault == "memory":
@@ -89,9 +89,10 @@ class TrivialWorker:
         if self._claims:
             call, row, first = self._claims
             seconds, self._cold = {"translate": call + row * len(rows) + first * self._cold}, False
+        kept, rejected = part_schemas(settings.format_version, carried_columns(rows.schema))
         return SimpleNamespace(
-            data=_labelled(rows, settings),
-            rejects=rejects.select([*REJECTS.names, *carried_columns(rejects.schema).names]),
+            data=_labelled(rows, settings).select(kept.names).cast(kept),
+            rejects=rejects.select(rejected.names),
             seconds=seconds,
         )
 
@@ -120,9 +121,12 @@ def _labelled(rows, settings):
         "ot_ref_index": lists(np.zeros(count, np.int16)),
         "ter_ok": ok,
         "ter_gap_ok": lists(np.ones(2 * count, bool), 2),
+        "error_spans": pa.repeat(pa.scalar([], DATA.field("error_spans").type), count),
+        "score": np.ones(count, np.float32),
     }
-    schema = pa.schema([*DATA, *carried_columns(rows.schema)])
-    return pa.table(columns).select(schema.names).cast(schema)
+    if settings.translator or "system" not in columns:
+        columns["system"] = pa.repeat(pa.scalar(settings.system, pa.string()), count)
+    return pa.table(columns)
 
 
 def corpus(path, count, first=0, edit=None):

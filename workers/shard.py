@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, Reason, carried_columns, with_columns
+from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, Reason, carried_columns, part_schemas, with_columns
 from ..schemas.settings import Settings
 from ..schemas.thresholds import SelfMatch
 from .filtering.language import check_rows, check_scripts
@@ -25,6 +25,7 @@ from .labels import judge
 from .labels.joint import joiner_for
 from .labels.labeller import WordLabeller
 from .labels.self_match import self_match
+from .labels.spans import with_spans
 from .labels.splitting import split_words
 from .nn.batches import Progress, lengths_of
 from .nn.device import DTYPES, best_device
@@ -90,6 +91,7 @@ class ShardWorker:
             self._filter(shard, settings)
         if settings.translator:
             shard.keep(self._on_device(shard, "translate", self.translator, shard.rows, settings))
+            shard.rows = with_columns(shard.rows, system=pa.repeat(settings.system, len(shard.rows)))
             with shard.stage("words"):
                 shard.keep(pool.run(read_translations, shard.rows, settings, ["src", "source_ids", "output_ids"]))
                 if settings.language_filter:
@@ -97,6 +99,7 @@ class ShardWorker:
         shard.keep(self._label(shard, shard.rows, settings))
         if FURTHER_REFS.name in rows.column_names:
             self._consult_further_references(shard, settings)
+        shard.rows = with_spans(shard.rows)
         return shard.result(settings)
 
     def load(self, settings: Settings) -> None:
@@ -217,7 +220,7 @@ class _Sieve:
 
     def __init__(self, rows: pa.Table, progress: Progress | None, shares: dict[str, tuple[float, float]]) -> None:
         self.carried = carried_columns(rows.schema)
-        lacking = [name for name in ("mt", "similarity") if name not in rows.column_names]
+        lacking = [name for name in ("mt", "similarity", "system") if name not in rows.column_names]
         nothing = {name: pa.nulls(len(rows), DATA.field(name).type) for name in lacking}
         self.rows = with_columns(rows, place=pa.array(np.arange(len(rows))), **nothing)
         self.progress, self.shares, self.done = progress or (lambda share: None), shares, 0.0
@@ -251,7 +254,7 @@ class _Sieve:
     def result(self, settings: Settings) -> ShardResult:
         languages = {name: pa.repeat(getattr(settings, name), len(self.rows)) for name in ("src_lang", "tgt_lang")}
         tables = with_columns(self.rows, **languages), pa.concat_tables(self.rejects).sort_by("place")
-        schemas = (pa.schema([*schema, *self.carried]) for schema in (DATA, REJECTS))
+        schemas = part_schemas(settings.format_version, self.carried)
         data, rejects = (table.select(one.names).cast(one) for table, one in zip(tables, schemas, strict=True))
         self.progress(1.0)
         return ShardResult(data, rejects, dict(self.seconds))

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from ...schemas.columns import later_columns
 from ...schemas.errors import WordqeError
 from ...schemas.events import BuildingBegan, Emit, Note, Phase, PhaseBegan, to_all
 from ...schemas.manifest import Fingerprint, Manifest, Shard
 from ...schemas.recipe import MODELS, Recipe, Resources
 from ...schemas.thresholds import Thresholds
 from ...workers.dataset import parts
-from ...workers.dataset.records import read_manifest
+from ...workers.dataset.records import read_manifest, upgrade_step
 from ...workers.dataset.store import SCRATCH, Store
 from ...workers.stages import Stages
 from .. import ingest
@@ -98,6 +99,7 @@ class Builder:
             self.emit(Note(f"Dropping what an earlier command had not begun: {', '.join(dropped[:10])}."))
         recipe = recorded_recipe(self.recipe, earlier if self.append else None, pairs)
         manifest = Manifest(format="wordqe", wordqe_version=version("wordqe"), recipe=recipe, pairs=pairs)
+        manifest.format_version = self.layout.format_version
         manifest.runs = dict(earlier.runs) if earlier else {}
         for token, run in all_runs(earlier, Watcher(self.store).runs()).items():
             manifest.note(token, run)
@@ -129,6 +131,9 @@ class Builder:
 
         records = {shard.pair: self.manifest.pairs[shard.pair] for shard in todo}
         self.layout.check_buildable(self.manifest, todo)
+        if lacking := later_columns(self.manifest.format_version):
+            cure = upgrade_step(self.store.url)
+            self.emit(Note(f"The rows that are there lack {', '.join(lacking)}, and so will the new ones; {cure}."))
         limit = None if self.resources.device == "cpu" else self.resources.max_gpu_hours
         budget = Budget(limit, self.manifest, self.journal.meter)
         if not budget.affordable(todo[0]):
@@ -170,7 +175,7 @@ class Builder:
             self.emit(BuildingBegan(self.manifest.shards(), todo))
             self._save()
             self.store.clear(SCRATCH)
-            settings = {name: record.fingerprint.settings(name) for name, record in records.items()}
+            settings = {name: self.manifest.settings(name) for name in records}
             try:
                 scheduler.run(todo, staged, settings, self._commit, self._stop)
             except BaseException:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ...schemas.columns import FORMAT_VERSION
 from ...schemas.errors import WordqeError
 from ...schemas.manifest import InputRecord, Manifest, PairRecord, Shard
 from ...schemas.parsing.urls import public, rewritten
 from ...schemas.recipe import Recipe
+from ...workers.dataset.records import upgrade_step
 from ...workers.stages import Stages
 from .. import ingest
 from ..output.fingerprint import check_settings, check_versions, refusal
@@ -23,6 +25,8 @@ class Layout:
         begun = ((name, pair) for name, pair in self._earlier.items() if pair.commits)
         self._begun = {name: pair.model_copy(update={"inputs": pair.started()}) for name, pair in begun}
         self.portions: dict[str, list[ingest.Portion]] = {}
+        # Readers load a dataset as one table, so what is added to it gets the columns that it has.
+        self.format_version = earlier.format_version if earlier and self._begun else FORMAT_VERSION
 
     def check_settings(self) -> None:
         """Refuses whatever it can without reading the inputs."""
@@ -81,6 +85,11 @@ class Layout:
             one.name: {each.name: str(each.type) for each in one.carried} for one in self._corpora.inputs.get(name, ())
         }
         carried = forward.carried if forward else _check_alike(columns)
+        # Format 1 had `system` among the further columns, where no new row can have it.
+        if any("system" in pair.carried for pair in self._begun.values()):
+            if not old:
+                raise WordqeError(f"{self._folder}: can't take {name} in its format; {upgrade_step(self._folder)}")
+            carried = old.carried
         if old:
             check_settings(self._folder, name, old.fingerprint, now)
             if [*old.carried.items()] != [*carried.items()]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from ...schemas.columns import later_columns
 from ...schemas.manifest import Manifest, PairRecord
 from ...schemas.recipe import MODELS
 
@@ -51,7 +52,10 @@ _COLUMNS = """\
 | `ot_ok` | `ot_soft` above the pair's threshold |
 | `ot_ref_index` | The reference word that gave `ot_soft`, counted from 0 |
 | `ter_ok`, `ter_gap_ok` | Edit-distance labels for the n MT words and the n+1 gaps |
-| `ok_prob` | The estimated chance that a person would accept each MT word |\
+| `ok_prob` | The estimated chance that a person would accept each MT word |
+| `error_spans` | Runs of wrong words: `start` and `stop` as in `mt_spans`, and a `severity`, `minor` or `major` |
+| `score` | The sentence's quality, from 0 to 1; higher is better |
+| `system` | What made the MT: the translator and its way of decoding, or the input's name for it, if any |\
 """
 
 _WITHOUT = {
@@ -82,7 +86,8 @@ def card(manifest: Manifest) -> str:
     for reader, (imports, load, count) in _READERS.items():
         whole = f'assert {count} == manifest["rows_kept"], "files are missing"'
         blocks += [f"### {reader}", f"```python\nimport json\n{imports}\n\n{_CHECK}\n{load}\n{whole}\n```"]
-    blocks += ["## Columns", _COLUMNS]
+    lacking = tuple(f"| `{name}`" for name in later_columns(manifest.format_version))
+    blocks += ["## Columns", "\n".join(line for line in _COLUMNS.splitlines() if not line.startswith(lacking))]
     for name, pair in manifest.pairs.items():
         blocks += [f"## {name}", _facts(pair)]
     return "\n\n".join(blocks) + "\n"

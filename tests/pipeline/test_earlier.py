@@ -13,6 +13,7 @@ from wordqe.pipeline.build import build
 from wordqe.pipeline.dashboard.server import application
 from wordqe.pipeline.status import status
 from wordqe.pipeline.verify import verify
+from wordqe.schemas.columns import DATA
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.recipe import MODELS, Recipe
 from wordqe.schemas.settings import Model
@@ -108,7 +109,9 @@ def test_evaluate(printed):
 def test_label(nodes, printed, tiny_encoder):
     printed("label", "complete", "--out", "again", "--encoder", tiny_encoder, "--threshold", 0.37, "--no-check")
     same = ["id", "input", "line", "src", "mt", "ref", "mt_words", "similarity", "ter_ok", "ter_gap_ok"]
-    assert rig.contents("again")[0].select(same) == rig.contents("complete")[0].select(same)
+    again = rig.contents("again")[0]
+    assert again.select(same) == rig.contents("complete")[0].select(same)
+    assert (again.schema, verify("again").problems) == (DATA, [])
 
 
 def test_predict_and_page(printed):
@@ -143,7 +146,7 @@ def rerun(folder, quiet=True, **more):
 
 def test_an_unfinished_build_is_refused_with_the_difference_named():
     before = rig.contents("half"), read("half/manifest.json")
-    with pytest.raises(WordqeError, match="method_version was 1 and is now 2"):
+    with pytest.raises(WordqeError, match="method_version was 1 and is now 3"):
         rerun("half")
     assert (rig.contents("half"), read("half/manifest.json")) == before
 

@@ -54,6 +54,9 @@ def test_every_row_comes_back_once_and_in_order(worker):
         lengths = {len(row[name]) for name in ("mt_words", "ot_soft", "ot_ok", "ot_ref_index", "ter_ok")}
         assert lengths == {len(row["ter_gap_ok"]) - 1}
         assert row["ot_ok"] == [soft > 0.37 for soft in row["ot_soft"]]
+        assert bool(row["error_spans"]) == (min(row["ok_prob"]) <= 0.5)
+        assert 0 <= row["score"] <= 1
+        assert row["system"] == tiny_settings().system
     assert shares == sorted(shares)
     assert shares[-1] == 1
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...schemas.columns import DATA
+from ...schemas.columns import DATA, carried_columns, later_columns, with_columns
 from ...schemas.errors import WordqeError
-from ...schemas.manifest import Shard
+from ...schemas.manifest import Manifest, Shard
 from ...schemas.parsing.languages import parse_pair
 from ...schemas.thresholds import OK_PROB_CUT
 from . import parts
@@ -42,10 +42,14 @@ class DatasetReader:
         return (self.table(shard) for shard in self.manifest.pairs[pair].shards(pair) if only in (None, shard.input))
 
     def table(self, shard: Shard, columns: list[str] | None = None) -> pa.Table:
+        """A shard's rows in today's columns, whatever the dataset's format."""
         content, commit = self.store.read(shard.path("data")) or b"", self.manifest.commit(shard)
         if not commit or hashlib.sha256(content).hexdigest() != commit.data.sha256:
             raise WordqeError(f"{self.store.url}/{shard.path('data')}: missing or damaged; see `wordqe verify`")
-        return parts.decode(content, columns)
+        if columns and {*columns}.isdisjoint(later_columns(self.manifest.format_version)):
+            return parts.decode(content, columns)
+        rows = up_to_date(parts.decode(content), self.manifest, shard.pair)
+        return rows.select(columns) if columns else rows
 
     def whole(self, pair: str) -> pa.Table:
         return pa.concat_tables(rows.select(DATA.names) for rows in self.tables(pair)).cast(DATA)
@@ -73,6 +77,20 @@ class DatasetReader:
                 f"{self.store.url}: the build of {pair} kept no row below similarity {built:g}, so {option} can't be "
                 f"{least:g}; give {built:g} or more, or build into a new folder with --min-similarity {least:g}"
             )
+
+
+def up_to_date(rows: pa.Table, manifest: Manifest, pair: str) -> pa.Table:
+    """A part of `data/` with the columns that its format lacked. They are null, but for a `system` that is known."""
+    if not (later := later_columns(manifest.format_version)):
+        return rows
+    added = {name: pa.nulls(len(rows), DATA.field(name).type) for name in later}
+    # In format 1, `system` could be a kept column. In a build it didn't tell what made the MT.
+    if system := manifest.settings(pair).system:
+        rows = rows.rename_columns(["input_system" if name == "system" else name for name in rows.column_names])
+        added["system"] = pa.repeat(system, len(rows))
+    elif "system" in rows.column_names:
+        added["system"] = rows["system"].cast(pa.string())
+    return with_columns(rows, **added).select([*DATA.names, *carried_columns(rows.schema).names])
 
 
 def check_threshold(threshold: float | None) -> None:

@@ -56,6 +56,10 @@ def catch_up(store: Store, manifest: Manifest) -> None:
             manifest.pairs[shard.pair].add(shard.number, CommitRecord.model_validate_json(content or b""))
 
 
+def upgrade_step(folder: str) -> str:
+    return f"`wordqe label {folder} --out NEW` brings the dataset up to date"
+
+
 def commit_path(shard: Shard) -> str:
     return f"{COMMITS}/{shard.name}.json"
 

@@ -113,7 +113,7 @@ DAMAGE = [
     ('"rows_in": 40', '"rows_in": []', "rows_in: input should be a valid integer"),
 ]
 NEWER = [
-    ('"format_version": 1', '"format_version": 2', "in format 2"),
+    ('"format_version": 1', '"format_version": 3', "in format 3"),
     ('"complete"', '"signed": true, "complete"', "signed: unknown field"),
     ('"sha256"', '"codec": "x", "sha256"', "commits.0.data.codec: unknown field"),
     ('"origin": "default"', '"origin": "dreamt"', "thresholds.origin: input should be"),

@@ -1,0 +1,73 @@
+"""Error spans from words' tags, and words' severities from spans. Flat arrays hold every row's words, in order."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ...schemas.columns import DATA, with_columns
+from ...schemas.thresholds import OK_PROB_CUT
+
+OK, MINOR, MAJOR = range(3)
+# People also write `critical`, which WMT counts as major. Any other name, such as `neutral`, marks no error.
+_NAMES = {MINOR: ["minor"], MAJOR: ["major", "critical"]}
+_MAJOR_CUT = 0.25
+_ROW_BITS = 32
+
+Lists: TypeAlias = pa.ListArray | pa.ChunkedArray
+
+
+def error_spans(wrong: NDArray[np.bool_], major: NDArray[np.bool_], mt_spans: Lists) -> pa.ListArray:
+    """Each row's runs of wrong words, as the column `error_spans`. A run is major if any of its words is."""
+    rows, starts, stops = _flat(mt_spans)
+    joined = wrong[1:] & wrong[:-1] & (rows[1:] == rows[:-1])  # whether a word and the next are in one run
+    first, last = np.flatnonzero(wrong & ~np.append(False, joined)), np.flatnonzero(wrong & ~np.append(joined, False))
+    majors = np.append(0, np.cumsum(major))
+    severity = pc.if_else(majors[last + 1] > majors[first], "major", "minor")
+    kind = DATA.field("error_spans").type
+    runs = pa.StructArray.from_arrays([starts[first], stops[last], severity], fields=list(kind.value_type))
+    return pa.ListArray.from_arrays(np.searchsorted(rows[first], np.arange(len(mt_spans) + 1)), runs, kind)
+
+
+def word_severities(spans: Lists, mt_spans: Lists) -> NDArray[np.int8]:
+    """OK, MINOR or MAJOR for each word: the worst of the spans that share a character with it.
+
+    The spans may overlap, and come in any order. An empty one, as marks an omission, touches no word.
+    """
+    (word_starts, word_stops), (starts, stops) = _places(mt_spans), _places(spans)
+    names = pc.utf8_lower(pc.struct_field(pc.list_flatten(spans), "severity"))
+    severities = np.full(len(word_starts), OK, np.int8)
+    for severity, spelled in _NAMES.items():
+        chosen = np.asarray(pc.is_in(names, pa.array(spelled)), bool) & (starts < stops)
+        begun = np.searchsorted(np.sort(starts[chosen]), word_stops, "left")
+        ended = np.searchsorted(np.sort(stops[chosen]), word_starts, "right")
+        severities[begun > ended] = severity
+    return severities
+
+
+def with_spans(rows: pa.Table) -> pa.Table:
+    """The rows with `error_spans` and `score`. Where they lack them, as in dataset format 1, `ok_prob` gives both."""
+    if "score" in rows.column_names and not rows["score"].null_count:
+        return rows
+    chances, owners = np.asarray(pc.list_flatten(rows["ok_prob"])), _owners(rows["ok_prob"])
+    score = np.bincount(owners, chances, len(rows)) / np.bincount(owners, minlength=len(rows)).clip(1)
+    spans = error_spans(chances <= OK_PROB_CUT, chances <= _MAJOR_CUT, rows["mt_spans"])
+    return with_columns(rows, error_spans=spans, score=pa.array(score, pa.float32()))
+
+
+def _owners(lists: Lists) -> NDArray[np.int64]:
+    """The row of each item."""
+    return np.repeat(np.arange(len(lists)), np.asarray(pc.list_value_length(lists).fill_null(0)))
+
+
+def _flat(spans: Lists) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int32]]:
+    starts, stops = (np.asarray(pc.struct_field(pc.list_flatten(spans), end), np.int32) for end in ("start", "stop"))
+    return _owners(spans), starts, stops
+
+
+def _places(spans: Lists) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Starts and stops on one line, along which the rows lie far apart."""
+    rows, starts, stops = _flat(spans)
+    return (rows << _ROW_BITS) + starts, (rows << _ROW_BITS) + stops
