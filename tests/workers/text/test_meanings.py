@@ -13,7 +13,7 @@ def meaning(text):
 @pytest.mark.parametrize(
     "same",
     [
-        "en:1,000 de:1.000 en:1000 en:thousand zh:千",
+        "en:1,000 de:1.000 en:1000 en:thousand zh:一千",
         "en:1.50 de:1,5",
         "en:09:00 de:9 hi:९ en:nine de:neun en:9th en:September zh:9月 ru:сентября",
         "en:21 en:twenty-one de:einundzwanzig",
