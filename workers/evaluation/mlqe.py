@@ -1,4 +1,4 @@
-"""Which of MLQE-PE's line-aligned files belong together. Every command that reads them asks here."""
+"""Which line-aligned files of MLQE-PE or WMT22 belong together. Every command that reads them asks here."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,11 @@ from ...schemas.parsing.languages import is_pair_name
 
 FURTHER_REFERENCE = re.compile(r"ref\d+")
 REFERENCE_ENDINGS = ("ref", "pe")  # the first that exists is the reference
-ENDING = re.compile(r"src|mt|pe|ref\d*|tags|source_tags|hter|da|alignments")  # of any file of a set
+TEXT_ENDING = re.compile(r"(src|mt|pe|ref\d*)(_tok)?")
+SCORE_ENDINGS = ("mqm", "mqm_score", "da_score", "score", "mqm_z_score", "hter", "da")  # The first that exists is read.
+ENDING = re.compile("|".join([TEXT_ENDING.pattern, *SCORE_ENDINGS, "tags|source_tags|alignments"]))  # of any file
+# What WMT22 puts between a set's name and the ending of its tags or scores.
+_INFIX = re.compile(r"(\.[a-z]{2,3}-[a-z]{2,3})?(\.word_level|\.mqm_score)?")
 _PAIR = re.compile(r"[a-z]{2,3}-[a-z]{2,3}")
 _F = TypeVar("_F")
 
@@ -27,16 +31,23 @@ def stem_of(path: str) -> str:
     return folder + slash + name.rpartition(".")[0].removesuffix(".src-mt").removesuffix(".tok")
 
 
+def owner_of(path: str, stems: Collection[str]) -> str | None:
+    """The one of these sets that a file belongs to: `test.2022.en-de.tags` belongs to `test.2022`."""
+    own = stem_of(path)
+    owners = (stem for stem in stems if own.startswith(stem) and _INFIX.fullmatch(own, len(stem)))
+    return max(owners, key=len, default=None)
+
+
 def text_sets(files: Mapping[str, _F]) -> dict[str, dict[str, _F]]:
     """Groups files, given by their paths, into sets: for each stem, its `src`, `mt`, `ref`, `ref2`, ... in that order.
 
-    Test21 has each text twice. Its tags go with the `.tok.` files, so those are taken.
+    Test sets have each text twice. Their tags go with `.tok.mt` or `.mt_tok`, so those are taken.
     """
     stems: defaultdict[str, dict[str, _F]] = defaultdict(dict)
     for path, file in files.items():
         endings, (rest, _, ending) = stems[stem_of(path)], path.rpartition("/")[2].rpartition(".")
-        if rest.endswith(".tok") or ending.lower() not in endings:
-            endings[ending.lower()] = file
+        if rest.endswith(".tok") or ending.endswith("_tok") or ending.lower() not in endings:
+            endings[ending.lower().removesuffix("_tok")] = file
     sets = {}
     for stem, endings in stems.items():
         ref = next((ending for ending in REFERENCE_ENDINGS if ending in endings), "ref")

@@ -1,222 +1,188 @@
-"""Files of word tags: MLQE-PE's two formats, and JSON Lines."""
+"""Reads any file, folder or archive of tags, spans or scores, a sentence at a time."""
 
 import glob
-import json
 import os
-import re
 import tarfile
+import zipfile
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+
+import xxhash
 
 from ...schemas.errors import WordqeError
-from ...schemas.parsing.languages import parse_pair
+from ...schemas.parsing.languages import is_pair_name, parse_pair
+from ..text.words import Splitter
+from .formats import aligned, ratings, records, submissions
+from .formats.cells import head, lines
 from .mlqe import FURTHER_REFERENCE as FURTHER_REFERENCE
-from .mlqe import REFERENCE_ENDINGS, check_pair, is_archive, sets_in, stem_of, text_sets
+from .mlqe import SCORE_ENDINGS, TEXT_ENDING, check_pair, is_archive, owner_of, sets_in, stem_of, text_sets
+from .sentence import KEY_PREFIXES as KEY_PREFIXES
+from .sentence import SIDES as SIDES
+from .sentence import Place, places_of, severities_of
+from .sentence import Sentence as Sentence
+from .sentence import Span as Span
 
-SIDES = ("mt", "gap", "source")
-KEY_PREFIXES = {"mt": "", "gap": "gap_", "source": "source_"}  # of `tags` and `ok_prob` in JSON Lines
-_TAGS = {"OK": True, "BAD": False}
-_WORD_ROW = ["language pair", "method", "side", "segment", "index", "word", "tag"]
-# With any separator, and below a header too, so that such a file is told what its lines must be.
-_LIKE_WORD_ROW = re.compile(r'[^\t,;]*([\t,;])(?:[^\t]*?\1){2}"?\d+"?\1"?\d+"?\1')
-
-
-@dataclass
-class Sentence:
-    """What a file says of one translation. `words` has any of src, mt, ref, ref2, ...; `tags` any of SIDES."""
-
-    where: str
-    words: dict[str, list[str]] = field(default_factory=dict)
-    tags: dict[str, list[bool]] = field(default_factory=dict)
-    scores: dict[str, list[float]] = field(default_factory=dict)
-
-    def settle(self, words: dict[str, list[str]]) -> None:
-        """Parts alternating gap and word tags, and refuses tags that don't match these words."""
-        if "mt" in words and "mt" in self.tags and "gap" not in self.tags:
-            tags = self.tags["mt"]
-            if len(tags) == 2 * len(words["mt"]) + 1:
-                self.tags |= {"mt": tags[1::2], "gap": tags[::2]}
-        counts = [(side, len(tags)) for side, tags in self.tags.items()]
-        for side, count in counts + [(side, len(scores)) for side, scores in self.scores.items()]:
-            text = "src" if side == "source" else "mt"
-            if text in words and count != len(words[text]) + (side == "gap"):
-                raise WordqeError(
-                    f"{self.where}: {count} {side} tags for {len(words[text])} words; "
-                    "give one for each word, or for the MT 2n+1 with its gaps"
-                )
+Location = str | os.PathLike[str]
+_TABLE_ENDINGS = (".tsv", ".txt")  # of ratings and submissions that are looked for in a folder
 
 
-def read_tagged(path: str | os.PathLike[str], expected: int = 0, pair: str | None = None) -> list[Sentence]:
-    """A JSON Lines file, a file of tags with any texts of the same name beside it, or an MLQE-PE folder or archive.
+def read_tagged(path: Location, expected: int = 0, pair: str | None = None) -> list[Sentence]:
+    """All of `stream_tagged`'s sentences."""
+    return [*stream_tagged(path, pair, expected=expected)]
 
+
+def stream_tagged(
+    path: Location, pair: str | None = None, *, expected: int = 0, split: Collection[str] | None = None
+) -> Iterator[Sentence]:
+    """Yields the sentences of a file, of a folder or an archive, or of `ARCHIVE/member`.
+
+    `pair` chooses among several pairs. Its rules cut raw texts into words: all of them, or those named in `split`.
     Blank lines at the end are empty sentences as far as the texts, or the `expected` count, reach.
-    `pair` chooses among the sets of an export of several pairs.
     """
-    path, pair = Path(path), pair and "-".join(parse_pair(pair))
-    if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
-        sentences = [_record(line, f"{path}, line {number}") for number, line in _lines(path) if line]
-    elif is_archive(path.name):
-        sentences = _archive(path, expected, pair)
-    elif path.is_dir():
-        sentences = _folder(path, path.iterdir(), expected, pair)
-    else:
-        beside = path.parent.glob(f"{glob.escape(stem := stem_of(path.name) or path.name)}.*")
-        texts = text_sets({file.name: file for file in beside if file.is_file()}).get(stem, {})
-        is_text = path.is_file() and path.suffix[1:] in ("src", "mt", "hter", *REFERENCE_ENDINGS)
-        check_pair(str(path), stem, pair)
-        sentences = _mlqe(texts, [_tags_beside(path) if is_text else path], expected)
-    if not sentences:
-        raise WordqeError(f"{path}: no tagged sentences; give JSON Lines, a .tags file or an MLQE-PE folder")
-    for sentence in sentences:
+    pair, count = pair and "-".join(parse_pair(pair)), 0
+    for sentence in _opened(Path(path), expected, pair):
         sentence.settle(sentence.words)
-    return sentences
+        _complete(sentence, pair, split)
+        count += 1
+        yield sentence
+    if not count:
+        raise WordqeError(f"{path}: no tagged sentences; give JSON Lines, a .tags file or an MLQE-PE folder")
 
 
-def _archive(path: Path, expected: int, pair: str | None) -> list[Sentence]:
+def _complete(sentence: Sentence, pair: str | None, split: Collection[str] | None) -> None:
+    """Adds what follows from the rest: the words of raw texts, the words' share of the spans, and the group."""
+    sentence.pair = sentence.pair if sentence.pair and _is_pair(sentence.pair) else pair
+    languages = (sentence.pair or "und-und").split("-")
+    for name, text in sentence.texts.items():
+        if name not in sentence.words and (split is None or name in split):
+            places = _splitter(languages[name != "src"])(text)
+            sentence.words[name] = [text[start:stop] for start, stop in places]
+    if sentence.spans is not None and "mt" in sentence.words:
+        if (found := places_of(sentence.text(), sentence.words["mt"])) is None:
+            raise WordqeError(f"{sentence.where}: `mt_words` are not the words of `mt`, so its spans can't be placed")
+        sentence.severities = severities_of(sentence.spans, found)
+        sentence.tags.setdefault("mt", [not severity for severity in sentence.severities])
+    if sentence.group is None and (source := "".join(sentence.text("src").split())):
+        sentence.group = xxhash.xxh3_64_hexdigest(source.encode(errors="replace"))
+
+
+_is_pair = cache(is_pair_name)
+
+
+@cache
+def _splitter(language: str) -> Callable[[str], list[Place]]:
+    # Ratings repeat each source and reference for every system.
+    return lru_cache(8192)(Splitter(language).spans)
+
+
+def _opened(path: Path, expected: int, pair: str | None) -> Iterator[Sentence]:
+    archive = next((one for one in (path, *path.parents) if _is_packed(one) and not one.is_dir()), None)
+    if archive is None:
+        yield from _folder(path, path, path.iterdir(), expected, pair) if path.is_dir() else _file(path, expected, pair)
+        return
     with TemporaryDirectory() as scratch:
+        _unpack(archive, scratch)
+        inner = Path(scratch, path.relative_to(archive))
         try:
-            with tarfile.open(path) as archive:
-                archive.extractall(scratch, filter="data")
-        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-            raise WordqeError(
-                f"{path}: can't unpack it: {getattr(error, 'strerror', None) or 'it is damaged'}"
-            ) from None
-        try:
-            sentences = _folder(path, Path(scratch).rglob("*"), expected, pair)
+            found = _folder(path, inner, inner.rglob("*"), expected, pair) if inner.is_dir() else None
+            for sentence in found or _file(inner, expected, pair):
+                sentence.where = sentence.where.replace(scratch, str(archive))
+                yield sentence
         except WordqeError as error:
-            raise WordqeError(str(error).replace(scratch, str(path))) from None
-    for sentence in sentences:
-        sentence.where = sentence.where.replace(scratch, str(path))
-    return sentences
+            raise WordqeError(str(error).replace(scratch, str(archive))) from None
 
 
-def _folder(path: Path, files: Iterable[Path], expected: int, pair: str | None) -> list[Sentence]:
-    texts, *others = sets_in(str(path), {file.as_posix(): file for file in files if file.is_file()}, ["mt"], pair)
+def _is_packed(path: Path) -> bool:
+    return is_archive(path.name) or path.suffix.lower() == ".zip"
+
+
+def _unpack(path: Path, folder: str) -> None:
+    try:
+        if is_archive(path.name):
+            with tarfile.open(path) as tar:
+                tar.extractall(folder, filter="data")
+        else:
+            with zipfile.ZipFile(path) as archive:
+                archive.extractall(folder)
+    except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+        raise WordqeError(f"{path}: can't unpack it: {getattr(error, 'strerror', None) or 'it is damaged'}") from None
+
+
+def _file(path: Path, expected: int, pair: str | None) -> Iterator[Sentence]:
+    if path.suffix.lower() in records.JSON_ENDINGS:
+        return records.read_json(path)
+    first = head(path)
+    if layout := ratings.layout_of(first):
+        return ratings.read(path, layout)
+    if path.suffix.lower() == ".csv" and not submissions.layout_of(first):
+        return records.read_csv(path)
+    beside = {file.name: file for file in path.parent.glob(f"{glob.escape(path.name.partition('.')[0])}.*")}
+    sets = text_sets({name: file for name, file in beside.items() if file.is_file()})
+    stem = owner_of(path.name, sets) or stem_of(path.name) or path.name
+    check_pair(str(path), stem, pair)
+    if stem not in sets:
+        return aligned.read(_with_source_tags(path), {}, expected, pair)
+    # Any other file of the set's name holds a system's own tags, which don't come with the set's scores.
+    labels, ending = _labels(sets[stem]), path.suffix[1:]
+    if ending in SCORE_ENDINGS:
+        labels = [*(file for file in labels if file.suffix[1:] not in SCORE_ENDINGS), path]
+    elif path not in labels and not TEXT_ENDING.fullmatch(ending):
+        labels = _with_source_tags(path)
+    return aligned.read(labels, sets[stem], expected, pair)
+
+
+def _folder(shown: Path, path: Path, files: Iterable[Path], expected: int, pair: str | None) -> Iterator[Sentence]:
+    """A folder stands for its ratings, which say the most, or else for its set of texts, or its only other table."""
+    named = {file.as_posix(): file for file in sorted(files) if file.is_file() and not file.name.startswith(".")}
+    tables = {file: _head_if_text(file) for file in named.values() if file.suffix.lower() in _TABLE_ENDINGS}
+    found = [file for file, first in tables.items() if ratings.layout_of(first)]
+    if not found and not text_sets(named):
+        found = [file for file, first in tables.items() if submissions.layout_of(first)]
+        found += [file for file in named.values() if file.suffix.lower() in (".jsonl", ".csv")]
+        found = [file for file in found if pair and file.name.startswith(f"{pair}.")] or found
+    if len(found) > 1:
+        names = ", ".join(file.relative_to(path).as_posix() for file in found[:8])
+        raise WordqeError(f"{shown}: holds several tagged files ({names}); name the one you want")
+    if found:
+        return _file(found[0], expected, pair)
+    texts, *others = sets_in(str(shown), named, ["mt"], pair)
     if others:
         names = ", ".join(stem_of(each["mt"].name) for each in (texts, *others))
-        raise WordqeError(f"{path}: holds several sets ({names}); name the .tags file of the one you want")
-    return _mlqe(texts, sorted(texts["mt"].parent.glob("goldlabels/*.tags")) or [_tags_beside(texts["mt"])], expected)
+        raise WordqeError(f"{shown}: holds several sets ({names}); name the .tags file of the one you want")
+    return aligned.read(sorted(texts["mt"].parent.glob("goldlabels/*.tags")) or _labels(texts), texts, expected, pair)
 
 
-def _tags_beside(text: Path) -> Path:
-    """`a.tok.mt` has its tags in `a.tok.tags`, or else in `a.tags`."""
-    own = text.with_suffix(".tags")
-    return own if own.is_file() else text.with_name(f"{stem_of(text.name)}.tags")
+def _head_if_text(file: Path) -> list[str]:
+    try:
+        return head(file)
+    except WordqeError:
+        return []
 
 
-def _mlqe(texts: dict[str, Path], files: list[Path], expected: int) -> list[Sentence]:
-    """The sentences of one set of texts, with the tags in these files."""
-    content = {name: _lines(file) for name, file in texts.items()}
-    expected = max((len(_trimmed(lines, 0)) for lines in content.values()), default=expected)
-    if files[0].suffix == ".tags" and (source := files[0].with_suffix(".source_tags")).is_file():
-        files.append(source)
-    sentences: list[Sentence] = []
-    for file in files:
-        lines = _lines(file)
-        if any(_LIKE_WORD_ROW.match(line) for _, line in lines[:10]):
-            _word_rows(file, lines, sentences)
-            continue
-        sentences = sentences or [Sentence(f"{file}, line {number}") for number, _ in _trimmed(lines, expected)]
-        side = "source" if file.suffix == ".source_tags" else "mt"
-        for sentence, (number, line) in zip(sentences, _aligned(file, lines, sentences, files[0]), strict=True):
-            sentence.tags[side] = _tags(line.split(), f"{file}, line {number}")
-    for name, file in texts.items():
-        for sentence, (_, line) in zip(sentences, _aligned(file, content[name], sentences, files[0]), strict=True):
-            if sentence.words.setdefault(name, line.split()) != line.split():
-                raise WordqeError(f"{sentence.where}: its words are not those of the same sentence in {file}")
-    return sentences
+def _labels(texts: dict[str, Path]) -> list[Path]:
+    """A set's files of tags, and then the first of its scores. `a.tok.mt` prefers `a.tok.tags` to `a.tags`."""
+    text = texts.get("mt") or texts["src"]
+    stem = stem_of(text.name)
+    own = [file for file in sorted(text.parent.glob(f"{glob.escape(stem)}.*")) if owner_of(file.name, [stem])]
+    tags = [file for file in (text.with_suffix(".tags"), text.with_name(f"{stem}.tags"), *own) if file.is_file()]
+    tags = [file for file in tags if file.suffix == ".tags"][:1]
+    scores = [file for ending in SCORE_ENDINGS for file in own if file.suffix == f".{ending}"][:1]
+    # With neither, the error names the usual file.
+    return [*(_with_source_tags(tags[0]) if tags else []), *scores] or [text.with_name(f"{stem}.tags")]
 
 
-def _trimmed(lines: list[tuple[int, str]], keep: int) -> list[tuple[int, str]]:
-    """Without the blank lines at the end, beyond the first `keep` lines."""
-    return lines[: max([keep, *(number for number, line in lines if line)])]
+def _with_source_tags(file: Path) -> list[Path]:
+    source = file.with_suffix(".source_tags")
+    return [file, source] if file.suffix == ".tags" and source.is_file() else [file]
 
 
 def lines_beside(file: Path, sentences: list[Sentence], tags: Path) -> list[tuple[int, str]]:
     """The numbered lines of a file that has one for each of the sentences in `tags`."""
-    return _aligned(file, _lines(file), sentences, tags)
-
-
-def _aligned(file: Path, lines: list[tuple[int, str]], sentences: list[Sentence], tags: Path) -> list[tuple[int, str]]:
-    lines = _trimmed(lines, len(sentences))
-    if len(lines) != len(sentences):
-        raise WordqeError(
-            f"{file}, line {min(len(lines), len(sentences)) + 1}: it has {len(lines)} lines, but {tags} has "
-            f"{len(sentences)} sentences; they must match line for line"
-        )
-    return lines
-
-
-def _word_rows(file: Path, lines: list[tuple[int, str]], sentences: list[Sentence]) -> None:
-    """The format of WMT21, which has a line for each word or gap."""
-    for number, line in lines:
-        where, cells = f"{file}, line {number}", line.split("\t")
-        if not line:
-            continue
-        if len(cells) != len(_WORD_ROW) or not cells[3].isdecimal() or cells[2].lower() not in (*SIDES, "src"):
-            raise WordqeError(f"{where}: expected {', '.join(_WORD_ROW)}, parted by tabs")
-        side, segment = cells[2].lower().replace("src", "source"), int(cells[3])
-        if segment == len(sentences):
-            sentences.append(Sentence(where))
-        if segment >= len(sentences) or cells[4] != str(len(sentences[segment].tags.setdefault(side, []))):
-            raise WordqeError(f"{where}: a line is missing or doubled before it; segments and words count from 0")
-        sentences[segment].tags[side] += _tags(cells[6:], where)
-        if side != "gap":
-            sentences[segment].words.setdefault("mt" if side == "mt" else "src", []).append(cells[5])
-
-
-def _record(line: str, where: str) -> Sentence:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict) or not any(f"{prefix}tags" in record for prefix in KEY_PREFIXES.values()):
-        if isinstance(record, dict) and "error" in record:
-            raise WordqeError(f"{where}: has no tags ({str(record['error'])[:200]}); leave it out of every file")
-        raise WordqeError(f"{where}: expected one JSON object with `mt` and `tags` on each line")
-    sentence = Sentence(where)
-    for name in ("src", "mt", "ref", *sorted(filter(FURTHER_REFERENCE.fullmatch, record))):
-        if (text := record.get(f"{name}_words", record.get(name))) is not None:
-            sentence.words[name] = [*map(str, _items(text, where))]
-    for side, prefix in KEY_PREFIXES.items():
-        if f"{prefix}tags" in record:
-            sentence.tags[side] = _tags(_items(record[f"{prefix}tags"], where), where)
-        if (scores := record.get(f"{prefix}ok_prob")) is not None:
-            if not isinstance(scores, list) or not all(isinstance(x, int | float) and 0 <= x <= 1 for x in scores):
-                raise WordqeError(f"{where}: `{prefix}ok_prob` must be a list of numbers from 0 to 1")
-            sentence.scores[side] = scores
-    return sentence
-
-
-def _items(value: Any, where: str) -> list[Any]:
-    if not isinstance(value, str | list):
-        raise WordqeError(f"{where}: {str(value)[:20]!r} stands where text or a list belongs")
-    return value.split() if isinstance(value, str) else value
-
-
-def _tags(items: list[Any], where: str) -> list[bool]:
-    # 0 and 1 are not taken, since tools disagree on which of them is BAD.
-    try:
-        return [item if isinstance(item, bool) else _TAGS[str(item).upper()] for item in items]
-    except KeyError as error:
-        raise WordqeError(f"{where}: {error.args[0][:20]!r} is not a tag; write OK or BAD") from None
-
-
-def _lines(file: Path) -> list[tuple[int, str]]:
-    try:
-        text = file.read_bytes().decode("utf-8-sig")
-    except OSError as error:
-        raise WordqeError(f"{file}: can't read it: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        number = error.object.count(b"\n", 0, error.start) + 1
-        raise WordqeError(f"{file}, line {number}: not UTF-8; unpack it, or save it as UTF-8") from None
-    if text.count("\0") > max(2, len(text) // 8):
-        raise WordqeError(f"{file}, line 1: not UTF-8, and perhaps UTF-16; save it as UTF-8")
-    if "\r" in text.strip() and "\n" not in text.strip():
-        raise WordqeError(f"{file}, line 1: its lines end in a carriage return alone; save it with LF or CRLF")
-    # Joined files leave byte-order marks at the start of lines.
-    return [*enumerate((line.lstrip("\ufeff").strip() for line in text.removesuffix("\n").split("\n") if text), 1)]
+    found = [*lines(file)]
+    found = found[: max([len(sentences), *(number for number, line in found if line)])]
+    if len(found) != len(sentences):
+        raise aligned.mismatch(file, len(found), tags, len(sentences))
+    return found
