@@ -62,7 +62,7 @@ def open_rows(staged: pa.Table) -> pa.Table:
     rows = staged.filter(staged["reason"].is_null())
     if FURTHER_REFS.name in rows.column_names:
         return rows.drop_columns("reason")
-    return rows.drop_columns(["reason", "mt", "similarity"])
+    return rows.drop_columns(["reason", "mt", "similarity", "system"])
 
 
 def mirrored(rows: pa.Table, pair: str) -> pa.Table:
@@ -81,6 +81,7 @@ def mirrored(rows: pa.Table, pair: str) -> pa.Table:
         src=pc.if_else(whole, rows["src"], rows["ref"]),
         ref=pc.if_else(whole, rows["ref"], rows["src"]),
         mt=pa.nulls(len(rows), pa.string()),
+        system=pa.nulls(len(rows), pa.string()),
     )
 
 

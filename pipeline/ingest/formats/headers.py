@@ -54,7 +54,8 @@ def kept_places(
     """The place of each column of `keep`, under its name in the dataset."""
     places: dict[str, int] = {}
     for at in dict.fromkeys(_places_of(reading.corpus.keep, "--keep", titles, reading, nested)):
-        places[kept_name(titles[at], [*taken, *places])] = at
+        names_the_mt = titles[at] == "system" and reading.texts == SRC_REF_MT and "system" not in (*taken, *places)
+        places["system" if names_the_mt else kept_name(titles[at], [*taken, *places])] = at
     return places
 
 

@@ -42,7 +42,7 @@ def test_columns_are_kept_by_name_or_number(read, files):
     assert rows.drop_columns(["line", "fault", "src", "ref"]).to_pydict() == {
         "doc": ["d, 1", "NA"],
         "input_ID": ["007", "8"],
-        "system": ["x", ""],
+        "input_system": ["x", ""],
     }
     with pytest.raises(WordqeError, match="no column is 'url' among 'ID', 'en', 'de', 'system', 'doc'"):
         read(files, keep="url")
