@@ -84,6 +84,22 @@ def difference(gain: float, resampled_gains: Numbers) -> Difference:
     return Difference(gain, *interval(resampled_gains), min(2 * (tail + 1) / (len(resampled_gains) + 1), 1))
 
 
+def pearson(one: Numbers, other: Numbers) -> float | None:
+    """Pearson's correlation, or None if either side never varies."""
+    return float(np.corrcoef(one, other)[0, 1]) if len(one) and np.ptp(one) and np.ptp(other) else None
+
+
+def spearman(one: Numbers, other: Numbers) -> float | None:
+    """The correlation of the ranks. Equal values share the mean of their ranks."""
+    return pearson(_ranks(one), _ranks(other))
+
+
+def _ranks(values: Numbers) -> Numbers:
+    _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: Numbers = (counts.cumsum() - (counts - 1) / 2)[kinds]
+    return ranks
+
+
 def _confusions(gold: Tags, soft: Numbers, thresholds: Numbers) -> Numbers:
     """The confusion matrix at each threshold, [4, thresholds]: gold BAD tagged BAD and OK, then gold OK likewise."""
     bad, ok = (np.searchsorted(np.sort(soft[kind]), thresholds, side="right") for kind in (~gold, gold))

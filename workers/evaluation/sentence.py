@@ -67,11 +67,12 @@ class Sentence:
                 self._drop_end()
             elif len(tags) == 2 * len(words["mt"]) + 1:
                 self.tags |= {"mt": tags[1::2], "gap": tags[::2]}
-        for side, values in *self.tags.items(), *self.scores.items():
+        counts = [(side, len(tags)) for side, tags in self.tags.items()]
+        for side, count in counts + [(side, len(scores)) for side, scores in self.scores.items()]:
             text = "src" if side == "source" else "mt"
-            if text in words and len(values) != len(words[text]) + (side == "gap"):
+            if text in words and count != len(words[text]) + (side == "gap"):
                 raise WordqeError(
-                    f"{self.where}: {len(values)} {side} tags for {len(words[text])} words; "
+                    f"{self.where}: {count} {side} tags for {len(words[text])} words; "
                     "give one for each word, or for the MT 2n+1 with its gaps"
                 )
         if self.words.get("mt", [])[-1:] == [EOS]:

@@ -8,8 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
-from itertools import accumulate
-from os.path import commonprefix
+from itertools import accumulate, takewhile
+from operator import eq
 from typing import NamedTuple
 
 from ..sentence import Place
@@ -65,17 +65,22 @@ def moved(place: Place, own: str, text: str) -> Place:
     inside, before, after = own[start:stop], own[:start][::-1], own[stop:]
 
     def context(at: int) -> int:
-        return len(commonprefix([before, text[:at][::-1]])) + len(commonprefix([after, text[at + len(inside) :]]))
+        return _shared(before, text[:at][::-1]) + _shared(after, text[at + len(inside) :])
 
     found = [match.start() for match in re.finditer(f"(?={re.escape(inside)})", text)]
     if found and (context(at := max(found, key=context)) or len(found) == 1):
         return at, at + len(inside)
     tokens = _TOKEN.findall(own), _TOKEN.findall(text)
     here, there = ([0, *accumulate(map(len, side))] for side in tokens)
-    ends = []
+    ends: list[int] = []
     for kind, a, b, c, d in SequenceMatcher(None, *tokens, autojunk=False).get_opcodes():
         if here[a] < stop and here[b] > start:
             shift = there[c] - here[a]
             same = max(start + shift, there[c]), min(stop + shift, there[d])
             ends += same if kind == "equal" else (there[c], there[d])
     return (min(ends), max(ends)) if ends else (min(start, len(text)),) * 2
+
+
+def _shared(one: str, other: str) -> int:
+    """The length of the start that two texts share."""
+    return sum(takewhile(bool, map(eq, one, other)))

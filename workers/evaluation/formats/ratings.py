@@ -7,6 +7,7 @@ so it is read twice.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,7 +106,7 @@ def _text(ratings: list[list[_Row]]) -> str:
 def _sentences(ratings: list[list[_Row]], references: list[str], layout: Layout) -> Iterator[Sentence]:
     mt = _text(ratings)
     named = {f"ref{at}" if at > 1 else "ref": text for at, text in enumerate(references, 1)}
-    for rows in ratings if layout == _MQM else ([row] for rows in ratings for row in rows):
+    for rows in ratings if layout == _MQM else ([row] for row in chain(*ratings)):
         first, spans, penalty = rows[0], [], 0.0
         for row in rows:
             if layout == _MQM:

@@ -45,7 +45,9 @@ def read_csv(file: Path) -> Iterator[Sentence]:
                     row["error_spans"] = ast.literal_eval(annotations)
                 yield sentence_of(row, where)
         except (csv.Error, ValueError, SyntaxError):
-            raise WordqeError(f"{file}, line {rows.line_num}: its quotes or annotations are broken; repair it") from None
+            raise WordqeError(
+                f"{file}, line {rows.line_num}: its quotes or annotations are broken; repair it"
+            ) from None
 
 
 def sentence_of(record: dict[str, Any], where: str) -> Sentence:
