@@ -17,6 +17,13 @@ from .environment import restored
 
 # Ray takes any /dev/accel* for a TPU, and would ask Google's metadata address about it.
 RESOURCES = {"TPU": 0}
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # A node's first call to its own object store often comes too soon. Ray would sleep a second, up to ten times.
+    "RAY_raylet_client_connect_timeout_milliseconds": "20",
+    "RAY_raylet_client_num_connect_attempts": "500",
+}
 _REPLACEMENTS: dict[tuple[str, str], object] = {
     # RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER, as Ray read it on import. Without it, every port is on loopback.
     ("ray._private.ray_constants", "ENABLE_RAY_CLUSTER"): False,
@@ -39,7 +46,7 @@ def confined() -> Iterator[None]:
         return MachineError(f"Ray {ray.__version__} can't be kept private, since {cause}; {remedy}")
 
     with ExitStack() as stack:
-        stack.enter_context(restored(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+        stack.enter_context(restored(**_SETTINGS))
         for (path, name), replacement in _REPLACEMENTS.items():
             try:
                 owner = pkgutil.resolve_name(path)
