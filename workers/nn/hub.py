@@ -98,24 +98,44 @@ def weights(auto_class: str, model: Model, **options: Any) -> Any:
         missing += load(model, [WEIGHTS], lambda folder: _missing_from_output_layer(network, folder, model.name))
     if missing:
         raise WordqeError(f"{model.name}: the checkpoint lacks {len({*missing})} weights, such as {missing[0]}")
+    if not network.config.is_encoder_decoder:
+        load(model, [WEIGHTS], lambda folder: _map_apart(network.get_input_embeddings(), folder))
     return network
+
+
+def _map_apart(embeddings: Any, folder: Path) -> None:
+    """Gives an encoder's word embeddings a memory map of their own, if their file allows it, and sets `is_mapped`.
+
+    They are most of a multilingual encoder, and a small job reads few of their rows. So a CPU leaves them in the file,
+    and this way that doesn't keep the other weights' pages in memory.
+    """
+    from transformers.modeling_utils import load_state_dict
+
+    saved = load_state_dict(file) if (file := folder / "model.safetensors").is_file() else {}
+    tables = [table for name, table in saved.items() if name.endswith("embeddings.word_embeddings.weight")]
+    if [table.dtype for table in tables] == [embeddings.weight.dtype]:
+        embeddings.load_state_dict({"weight": tables[0]}, assign=True)
+        embeddings.is_mapped = True
 
 
 def _missing_from_output_layer(network: Any, folder: Path, name: str) -> list[str]:
     """What transformers leaves out of its report. Refuses a layer that contradicts the configuration."""
     from transformers.modeling_utils import load_state_dict
 
-    files = snapshots.weight_files([path.name for path in folder.iterdir()])
-    saved = {key for file in files if not file.endswith(".json") for key in load_state_dict(folder / file, "meta")}
     # T5's class overwrites this setting, and once saved again it tells of a layer of its own only by not scaling it.
     tied = json.loads((folder / "config.json").read_bytes()).get("tie_word_embeddings") is not False
     must_equal = tied and getattr(network.config, "scale_decoder_outputs", True)
-    if must_equal and not network.lm_head.weight.equal(network.get_decoder().embed_tokens.weight):
+    layer, embeddings = network.lm_head.weight, network.get_decoder().embed_tokens.weight
+    if must_equal and layer is not embeddings and not layer.equal(embeddings):
         raise WordqeError(
             f"{name}: its output layer differs from the embeddings that its config.json ties it to; if the layer is "
             "right, set tie_word_embeddings to false there, or else remove lm_head.weight from the checkpoint"
         )
     needed = ["final_logits_bias"] if network.config.model_type == "marian" else []
+    if tied and not needed:
+        return []  # To list the weights in an old pytorch_model.bin, torch reads it all again.
+    files = snapshots.weight_files([path.name for path in folder.iterdir()])
+    saved = {key for file in files if not file.endswith(".json") for key in load_state_dict(folder / file, "meta")}
     if not tied:
         embedded = any(key.endswith(("shared.weight", "embed_tokens.weight")) for key in saved)
         needed += ["lm_head.weight"] if embedded else ["shared.weight"]
