@@ -13,7 +13,7 @@ from .errors import WordqeError
 from .inputs import Corpus, Paths
 from .parsing.languages import parse_pair
 from .parsing.toml import located, located_model, read_toml
-from .settings import DEFAULT_ENCODER, DEFAULT_SIMILARITY, DEFAULT_TRANSLATOR, Options, Precision
+from .settings import DEFAULT_ENCODER, DEFAULT_SIMILARITY, DEFAULT_TRANSLATOR, Options, Precision, is_trained_judge
 from .thresholds import Thresholds, shipped_thresholds
 
 MODELS = ("translator", "encoder", "similarity", "judge")
@@ -28,7 +28,7 @@ class Choices(Options):
     similarity: str | Literal[False] = Field(default=DEFAULT_SIMILARITY, description="False turns the filter off")
     threshold: float | None = Field(default=None, ge=0, le=1, description="By default as measured, or else found")
     settings: str | None = Field(default=None, description="A file that `calibrate` wrote, or its folder")
-    judge: str | None = Field(default=None, description="A folder of parameters for `ok_prob`; by default, the shipped")
+    judge: str | None = Field(default=None, description="A folder from `train` or `calibrate`; by default, the shipped")
     pretokenized: bool = False
     language_filter: bool | None = Field(default=None, description="By default on, in a build that is checked")
     both_directions: bool = Field(default=False, description="Also build the opposite pair, from the same rows")
@@ -56,8 +56,9 @@ class PairRecipe(Choices):
 
     @property
     def leaves_layer_open(self) -> bool:
-        """Whether the search for a threshold may also choose the layer. A judge is fitted for one."""
-        return self.threshold is None and "layer" not in self.model_fields_set and not self.judge
+        """Whether the search for a threshold may also choose the layer. A refitted `ok_prob` holds for one."""
+        refitted = self.judge and not is_trained_judge(self.judge)
+        return self.threshold is None and "layer" not in self.model_fields_set and not refitted
 
     def settled(self, pair: str) -> tuple[Self, Thresholds]:
         """This with its mass and threshold: as given, calibrated or shipped. Failing those, the threshold is None."""
@@ -78,7 +79,9 @@ class PairRecipe(Choices):
             found = Thresholds.of(mass, threshold, "given")
         values["threshold"] = found.threshold
         if (folder := values.get("judge")) and not os.path.isdir(folder):
-            raise WordqeError(f"{folder}: no such folder; `wordqe calibrate --fit-ok-prob` writes one for `judge`")
+            raise WordqeError(
+                f"{folder}: no such folder; `wordqe train` or `wordqe calibrate --fit-ok-prob` writes one for `judge`"
+            )
         return self.model_validate(values), found
 
 

@@ -1,5 +1,6 @@
 """Everything that decides what a worker makes of one language pair's rows."""
 
+import os
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -28,6 +29,12 @@ class Model(BaseModel):
     revision: str | None = None
 
 
+def is_trained_judge(judge: Model | str | None) -> bool:
+    """Whether a judge's folder is from `train`. Such a judge has its own encoder; one from `calibrate` has none."""
+    folder = judge.name if isinstance(judge, Model) else judge
+    return bool(folder and os.path.isfile(os.path.join(folder, "config.json")))
+
+
 class Options(BaseModel):
     """The plain settings that a recipe or a flag can change, with their defaults."""
 
@@ -54,7 +61,7 @@ class Settings(Options):
     similarity: Model | None = Field(description="None turns the filter off")
     precision: Precision
     threshold: float = Field(default=0.37, ge=0, le=1, description="A soft label above it is OK, the paper's λ")
-    judge: Model | None = Field(default=None, description="A folder of parameters for `ok_prob`; None is the shipped")
+    judge: Model | None = Field(default=None, description="From `train` or `calibrate`; None is the shipped")
     language_filter: bool = Field(default=False, description="Whether rows in other languages are rejected")
     pretokenized: bool = Field(default=False, description="Words are what stands between spaces")
     format_version: int = Field(default=FORMAT_VERSION, description="Of the dataset that the rows go into")

@@ -10,7 +10,7 @@ from ...schemas.status import Hours
 Seconds = dict[Account, float]
 
 # These take turns on the device. Beside a GPU, the other stages of several shards run at the same time.
-DEVICE_STAGES = ("filter", "translate", "label")
+DEVICE_STAGES = ("filter", "translate", "label", "judge")
 
 
 def spent(manifest: Manifest | None, runs: Iterable[RunTotals], live: RunTotals | None = None) -> Seconds:
