@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ...schemas.errors import BudgetError, WordqeError, plain
+from ..executor.collector import collect_sparingly
 from . import browser, building, estimators, flags, labelling
 from .flags import flag, settle, tell
 from .repeats import NoRepeats
@@ -101,6 +102,7 @@ class _Tell(logging.Handler):
 
 
 def main() -> None:
+    collect_sparingly()
     logging.getLogger("wordqe").handlers = [_Tell()]
     logging.getLogger("wordqe").setLevel(logging.INFO)
     received: list[int] = []
