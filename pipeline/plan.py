@@ -9,8 +9,7 @@ from contextlib import closing
 
 from ..schemas.errors import WordqeError
 from ..schemas.events import Note, Phase, PhaseBegan, to_all
-from ..schemas.manifest import Counts
-from ..schemas.plan import Plan
+from ..schemas.plan import PairPlan, Plan
 from ..schemas.recipe import Recipe, Resources
 from ..schemas.runs import Device
 from ..schemas.settings import Settings
@@ -151,7 +150,7 @@ def _estimate(
     census: Census, most: int, checked: int, show: int, settings: Settings, scheduler: Scheduler, device: Device
 ) -> Estimate:
     """`checked` is the number of pairs that a build would score in its sample check."""
-    counts = Counts(rows_in=census.rows, rejects=census.rejects, shards_total=census.shards)
+    counts = PairPlan(rows_in=census.rows, rejects=census.rejects, shards_total=census.shards)
     found = Estimate(census, counts, size=census.reject_bytes)
     if not len(rows := census.sample(most)):
         return found
@@ -174,6 +173,7 @@ def _estimate(
     scale, lost = census.open_rows / len(rows), whole.reasons.total()
     reasons = Counter({reason: int(count * scale) for reason, count in whole.reasons.items()})
     counts.rejects, counts.rows_kept = dict(census.rejects + reasons), census.open_rows - reasons.total()
+    counts.labels = whole.histograms.rates()
     # Agresti and Coull's interval, which doesn't shrink to nothing when the sample has no reject.
     share = (lost + 2) / (len(rows) + 4)
     found.variance = census.open_rows**2 * share * (1 - share) / (len(rows) + 4) * (1 - 1 / scale)

@@ -171,6 +171,7 @@ def _pair(pair: PairRecord) -> PairStatus:
         threshold=pair.fingerprint.threshold,
         histograms=pair.histograms,
         histogram_shards=len(pair.counted),
+        labels=pair.labels,
     )
 
 
@@ -179,7 +180,7 @@ def _notes(manifest: Manifest | None) -> list[str]:
         return []
     return [
         f"An earlier wordqe built {count:,} of the finished shards. Their hours are only those of their stages, "
-        "without loading, idle or lost time, and they are in no histogram."
+        "without loading, idle or lost time, and they are in no histogram or rate."
     ]
 
 

@@ -14,7 +14,7 @@ from .columns import FORMAT_VERSION
 from .parsing.languages import parse_pair
 from .runs import RunTotals
 from .settings import Model, Options, Precision, Settings
-from .thresholds import Thresholds
+from .thresholds import OK_PROB_CUT, Thresholds
 
 BINS = 50
 
@@ -68,6 +68,13 @@ class Part(BaseModel):
     stamp: str = Field(default="", description="The store's time or tag for it: while that holds, it isn't reread")
 
 
+class Rates(BaseModel):
+    """What one label makes of a pair's rows. Both are shares, from 0 to 1."""
+
+    bad_words: float
+    clean_sentences: float | None = Field(description="Those with no BAD word; None where they weren't counted")
+
+
 class Histograms(BaseModel):
     """A shard's similarities and labels, in BINS equal bins from 0 to 1. A negative cosine falls in the first."""
 
@@ -79,13 +86,36 @@ class Histograms(BaseModel):
     ot_bad: int
     ter_ok: int
     ter_bad: int
+    # Earlier versions didn't count these, and refuse a manifest that has them.
+    ok_prob_bad: int = Field(default=0, exclude_if=not_)
+    sentences: int = Field(default=0, exclude_if=not_)
+    clean: dict[str, int] = Field(default={}, exclude_if=not_, description="Sentences with no BAD word, by label")
 
     def __add__(self, other: Self) -> Self:
-        sums = {}
+        sums: dict[str, Any] = {}
         for key, ours in self:
             theirs = getattr(other, key)
-            sums[key] = list(map(int.__add__, ours, theirs)) if isinstance(ours, list) else ours + theirs
+            if isinstance(ours, dict):
+                sums[key] = {label: ours.get(label, 0) + theirs.get(label, 0) for label in ours | theirs}
+            else:
+                sums[key] = list(map(int.__add__, ours, theirs)) if isinstance(ours, list) else ours + theirs
         return self.model_copy(update=sums)
+
+    @property
+    def words(self) -> int:
+        return self.ot_ok + self.ot_bad
+
+    @property
+    def bad(self) -> dict[str, int]:
+        """The BAD words of each label. Where an earlier version didn't count those of `ok_prob`, its bins tell."""
+        chance = self.ok_prob_bad if self.clean else sum(self.ok_prob[: round(OK_PROB_CUT * BINS)])
+        return {"ter_ok": self.ter_bad, "ot_ok": self.ot_bad, "ok_prob": chance}
+
+    def rates(self) -> dict[str, Rates]:
+        """Each label's rates; none if there is no word."""
+        clean = {label: count / self.sentences for label, count in self.clean.items() if self.sentences}
+        shares = {label: count / self.words for label, count in self.bad.items() if self.words}
+        return {label: Rates(bad_words=share, clean_sentences=clean.get(label)) for label, share in shares.items()}
 
 
 class Commit(BaseModel):
@@ -170,6 +200,10 @@ class PairRecord(Counts):
         if record.histograms and number not in self.counted:
             self.histograms = self.histograms + record.histograms if self.histograms else record.histograms
             self.counted.add(number)
+
+    @property
+    def labels(self) -> dict[str, Rates]:
+        return self.histograms.rates() if self.histograms else {}
 
     def started(self) -> list[InputRecord]:
         """The records up to the last that has a finished shard. Later ones have cost nothing, and may still change."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from .manifest import Counts
+from .manifest import Counts, Rates
 from .settings import Precision
 from .status import Hours
 
@@ -15,6 +15,10 @@ class Launch(Hours):
     workers: int
     wall_seconds: float
     cost: float | None
+
+
+class PairPlan(Counts):
+    labels: dict[str, Rates] = Field(default={}, description="Of `ter_ok`, `ot_ok` and `ok_prob`, in the sample")
 
 
 class Plan(Counts, Launch):
@@ -31,6 +35,6 @@ class Plan(Counts, Launch):
     hours_by_stage: dict[str, Hours]
     hours_by_pair: dict[str, Hours]
     alternatives: list[Launch] = Field(description="This and other numbers of GPUs")
-    pairs: dict[str, Counts]
+    pairs: dict[str, PairPlan]
     notes: list[str]
     examples: list[dict[str, Any]] = Field(description="Labelled rows of the sample, if any were asked for")

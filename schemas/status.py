@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from .manifest import Counts, Histograms
+from .manifest import Counts, Histograms, Rates
 from .runs import WorkerStatus
 
 State = Literal["running", "stalled", "interrupted", "failed", "complete"]
@@ -28,6 +28,7 @@ class PairStatus(Counts):
     threshold: float | None = Field(description="`ot_soft` above it is OK; None until a worker has found it")
     histograms: Histograms | None = Field(description="None until a finished shard has recorded them")
     histogram_shards: int = Field(description="How many shards they cover")
+    labels: dict[str, Rates] = Field(description="Of `ter_ok`, `ot_ok` and `ok_prob`, over those shards")
 
 
 class Status(Counts, Hours):

@@ -1,6 +1,7 @@
 """Stages that take no time and need no models, for testing and timing everything around them.
 
-A source that starts with CRASH ends its worker, and one that starts with RAISE raises.
+A source that starts with CRASH ends its worker, and one that starts with RAISE raises. The one word of an MT is BAD by
+each label whose name its source holds.
 """
 
 import os
@@ -13,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wordqe.schemas.columns import DATA, REJECTS, carried_columns, part_schemas
+from wordqe.schemas.columns import REJECTS, carried_columns, part_schemas
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.settings import Model
 from wordqe.schemas.thresholds import SelfMatch
+from wordqe.workers.labels.spans import error_spans
 from wordqe.workers.stages import Stages
 
 
@@ -104,7 +106,8 @@ def _labelled(rows, settings):
     def lists(values, each=1):
         return pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * each, values)
 
-    src, ref, ok = rows["src"].combine_chunks(), rows["ref"].combine_chunks(), lists(np.ones(count, bool))
+    src, ref = rows["src"].combine_chunks(), rows["ref"].combine_chunks()
+    ot, ter, chance = (~np.asarray(pc.match_substring(src, label)) for label in ("ot_ok", "ter_ok", "ok_prob"))
     spans = pa.StructArray.from_arrays([np.zeros(count, np.int32), pc.utf8_length(ref)], ["start", "stop"])
     columns = {name: rows[name] for name in rows.column_names} | {
         "src_lang": pa.repeat(settings.src_lang, count),
@@ -115,14 +118,14 @@ def _labelled(rows, settings):
         "ref_words": lists(ref),
         "mt_spans": lists(spans),
         "similarity": np.ones(count, np.float32),
-        "ot_soft": lists(np.ones(count, np.float32)),
-        "ot_ok": ok,
-        "ok_prob": lists(np.ones(count, np.float32)),
+        "ot_soft": lists(ot.astype(np.float32)),
+        "ot_ok": lists(ot),
+        "ok_prob": lists(chance.astype(np.float32)),
         "ot_ref_index": lists(np.zeros(count, np.int16)),
-        "ter_ok": ok,
+        "ter_ok": lists(ter),
         "ter_gap_ok": lists(np.ones(2 * count, bool), 2),
-        "error_spans": pa.repeat(pa.scalar([], DATA.field("error_spans").type), count),
-        "score": np.ones(count, np.float32),
+        "error_spans": error_spans(~chance, ~chance, lists(spans)),
+        "score": chance.astype(np.float32),
     }
     if settings.translator or "system" not in columns:
         columns["system"] = pa.repeat(pa.scalar(settings.system, pa.string()), count)

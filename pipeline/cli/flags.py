@@ -47,7 +47,8 @@ def _build_flags(
     order: Order = None,
     settings: Annotated[str | None, flag("The encoder, layer and thresholds that `calibrate` wrote.", "FILE")] = None,
     judge: Annotated[
-        str | None, flag("Refitted parameters of ok_prob. Default: by --settings, or as shipped.", "DIR")
+        str | None,
+        flag("A judge from `train`, or refitted parameters of ok_prob. Default: by --settings, or as shipped.", "DIR"),
     ] = None,
     precision: Precision = None,
     format: Format = None,
@@ -88,12 +89,14 @@ def with_build_flags(command: Callable[..., None], own: Iterable[Parameter] = ()
 def print_summary(manifest: "Manifest", folder: str, show: int) -> None:
     from rich.console import Console
 
-    from ..monitor.figures import amount, summary
+    from ..monitor.figures import amount, label_rates, summary
     from ..monitor.hours import recorded
     from ..output.commits import first_rows
 
     console = Console(highlight=False)
     console.print(summary(manifest, manifest.pairs))
+    for table in label_rates(manifest.pairs):
+        console.print("", table, "")
     for name, pair in manifest.pairs.items():
         console.print(f"{name}: {pair.thresholds}", markup=False, soft_wrap=True)
     console.print(f"It took {amount(recorded(manifest))}", soft_wrap=True)

@@ -32,8 +32,8 @@ def clock(time: float) -> str:
     return f"{datetime.fromtimestamp(time, UTC):%b %d, %H:%M:%S}"
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}… ({len(text):,} characters in all)"
+def shortened(text: str, most: int = LONGEST_TEXT) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters in all)"
 
 
 def ceiling(value: float) -> float:

@@ -36,13 +36,13 @@ def exposition(status: Status) -> bytes:
         gauge(name, meaning, "pair", [(pair, getattr(counts, key)) for pair, counts in pairs])
     rejects = [(pair, *one) for pair, counts in pairs for one in (dict.fromkeys(Reason, 0) | counts.rejects).items()]
     gauge("rows_rejected", "Rows in rejects/.", "pair reason", rejects)
-    words = [
-        (pair, method, tag.upper(), getattr(counts.histograms, f"{method}_{tag}", None))
-        for pair, counts in pairs
-        for method in ("ot", "ter")
-        for tag in ("ok", "bad")
-    ]
+    words, sentences = [], []
+    for pair, counts in pairs:
+        if counted := counts.histograms:
+            words += _by_tag(pair, {label: counted.words - bad for label, bad in counted.bad.items()}, counted.words)
+            sentences += _by_tag(pair, counted.clean, counted.sentences)
     gauge("words", "MT words by their label.", "pair method tag", words)
+    gauge("sentences", "Kept rows; OK where the label finds no BAD word.", "pair method tag", sentences)
 
     one("rows_done", "Finished rows, and the finished share of shards in flight.", status.rows_done)
     one("rows_per_second", "Input rows a second over the last minutes.", status.rows_per_second or 0)
@@ -63,6 +63,14 @@ def exposition(status: Status) -> bytes:
     budget = math.inf if status.max_gpu_hours is None else status.max_gpu_hours * 3600
     gauge("budget_seconds", "The limit on wordqe_held_seconds; +Inf without one.", "kind", [("gpu", budget)])
     return generate_latest(registry)
+
+
+def _by_tag(pair: str, good: dict[str, int], whole: int) -> list[tuple[str, str, str, int]]:
+    return [
+        (pair, label.removesuffix("_ok"), tag, count)
+        for label, ok in good.items()
+        for tag, count in (("OK", ok), ("BAD", whole - ok))
+    ]
 
 
 def _seconds(hours: Hours) -> list[tuple[str, float]]:

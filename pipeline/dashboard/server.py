@@ -6,7 +6,6 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from flask import Flask, Response, abort, request
@@ -17,13 +16,12 @@ from werkzeug.exceptions import HTTPException
 from ...schemas.errors import WordqeError
 from ...schemas.status import Status
 from ...workers.dataset.store import Store
-from ...workers.pages.rendering import Pages
 from ...workers.text.words import spans_of
-from ..monitor.figures import duration
 from ..monitor.watcher import Watcher
 from ..status import status
-from . import browse, formats
+from . import browse
 from .metrics import exposition
+from .pages import chart_pages
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -47,7 +45,8 @@ def serve(folder: str | os.PathLike[str], port: int, host: str, ready: Callable[
 
 def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LOOPBACK) -> Flask:
     """The WSGI application. It answers only requests for `hosts`, or for any if that is None."""
-    app, pages, store = Flask(__name__, static_folder=None), _pages(), Store(folder)
+    app, pages, store = Flask(__name__, static_folder=None), chart_pages("dashboard"), Store(folder)
+    pages.environment.globals["spans_of"] = spans_of
     watcher, lock = Watcher(store), threading.Lock()
 
     def view(template: str, now: Status | None, **values: Any) -> bytes:
@@ -99,15 +98,3 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
         return response
 
     return app
-
-
-def _pages() -> Pages:
-    pages = Pages("dashboard", Path(__file__).with_name("templates"))
-    written = formats.number, formats.part_of, formats.percent, duration, formats.clock, formats.shortened
-    pages.environment.filters.update(
-        {one.__name__: one for one in written}, zip=lambda *lists: [*zip(*lists, strict=True)]
-    )
-    pages.environment.globals.update(
-        ceiling=formats.ceiling, funnel=formats.funnel, steadied=formats.steadied, spans_of=spans_of
-    )
-    return pages

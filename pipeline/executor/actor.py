@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 
 from ...schemas.columns import Reason
 from ...schemas.errors import WordqeError
-from ...schemas.manifest import BINS, CommitRecord, Histograms, Shard
+from ...schemas.manifest import CommitRecord, Histograms, Shard
 from ...schemas.runs import Device
 from ...schemas.settings import Settings
 from ...schemas.thresholds import SelfMatch
 from ...workers.dataset import parts
+from ...workers.dataset.histograms import histograms
 from ...workers.dataset.store import StorageError, Store, one_line
 from ...workers.stages import Stages
 from ..output import commits
@@ -56,6 +57,7 @@ class Trial(NamedTuple):
     seconds: dict[str, float]
     size: int  # Of their Parquet files.
     first_rows: list[dict[str, Any]]
+    histograms: Histograms
 
 
 class ShardActor:
@@ -128,7 +130,7 @@ class ShardActor:
             data=data,
             rejects=rejects,
             reasons=Counter(tables[1]["reason"].to_pylist()),
-            histograms=_histograms(*tables),
+            histograms=histograms(*tables),
             seconds={
                 stage: round(took, 3) for stage, took in (seconds | {"write": time.perf_counter() - began}).items()
             },
@@ -143,7 +145,8 @@ class ShardActor:
         began = time.perf_counter()
         size = sum(len(parts.encode(table)) for table in (result.data, result.rejects))
         seconds = result.seconds | {"write": time.perf_counter() - began}
-        return Trial(Counter(result.rejects["reason"].to_pylist()), seconds, size, result.data[:show].to_pylist())
+        reasons, counted = Counter(result.rejects["reason"].to_pylist()), histograms(result.data, result.rejects)
+        return Trial(reasons, seconds, size, result.data[:show].to_pylist(), counted)
 
     def probe(self, shard: Shard, settings: Settings, places: range | None) -> None:
         """Runs some of a shard's rows to see if they crash; for None, a row of our own, to see if anything does."""
@@ -180,22 +183,3 @@ def guarded(action: Callable[[], Any]) -> Any:
         if isinstance(error, MemoryError) or any(sign in message.lower() for sign in ("out of memory", "t allocate")):
             return Fault("machine", f"out of memory; use fewer --workers or a smaller --shard-size ({message})")
         return Fault("machine" if isinstance(error, WordqeError | OSError | ImportError) else "crash", message)
-
-
-def _histograms(data: pa.Table, rejects: pa.Table) -> Histograms:
-    def binned(values: pa.ChunkedArray) -> list[int]:
-        places = np.asarray(values.filter(pc.is_finite(values)), np.float64) * BINS
-        return list(np.bincount(places.clip(0, BINS - 1).astype(np.intp), minlength=BINS).tolist())
-
-    ot, ter = (np.asarray(pc.list_flatten(data[name])) for name in ("ot_ok", "ter_ok"))
-    dissimilar = pc.equal(rejects["reason"], Reason.LOW_SIMILARITY.value)
-    return Histograms(
-        similarity_kept=binned(data["similarity"]),
-        similarity_rejected=binned(rejects["similarity"].filter(dissimilar)),
-        ot_soft=binned(pc.list_flatten(data["ot_soft"])),
-        ok_prob=binned(pc.list_flatten(data["ok_prob"])),
-        ot_ok=int(ot.sum()),
-        ot_bad=int(len(ot) - ot.sum()),
-        ter_ok=int(ter.sum()),
-        ter_bad=int(len(ter) - ter.sum()),
-    )

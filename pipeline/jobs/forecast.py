@@ -4,8 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...schemas.manifest import Counts
-from ...schemas.plan import Launch
+from ...schemas.plan import Launch, PairPlan
 from ...schemas.runs import IDLE, SHARED, Account, Device
 from ..monitor import hours
 from .census import Census
@@ -16,7 +15,7 @@ class Estimate:
     """One pair's expected rows, size and seconds."""
 
     census: Census
-    counts: Counts
+    counts: PairPlan
     sampled: int = 0
     variance: float = 0.0
     size: float = 0.0

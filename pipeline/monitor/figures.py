@@ -10,10 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ...schemas.errors import plain
-from ...schemas.manifest import Counts
-from ...schemas.plan import Plan
+from ...schemas.manifest import Counts, PairRecord
+from ...schemas.plan import PairPlan, Plan
 from ...schemas.runs import SHARED, WorkerStatus
-from ...schemas.status import Hours, Status
+from ...schemas.status import Hours, PairStatus, Status
 from ...workers.text.terminal import named_lines
 
 _STYLES = {"running": "cyan", "stalled": "yellow", "interrupted": "yellow", "failed": "red", "complete": "green"}
@@ -43,6 +43,18 @@ def summary(whole: Counts, each: Mapping[str, Counts]) -> Table:
     return table
 
 
+def label_rates(pairs: Mapping[str, PairRecord | PairStatus | PairPlan]) -> list[Table]:
+    """A table of each label's BAD words and clean sentences, by pair; none while nothing is counted."""
+    rows, labels = [], {}
+    for name, pair in pairs.items():
+        if rates := pair.labels:
+            labels = rates
+            rows.append([name, "BAD words", *(f"{one.bad_words:.1%}" for one in rates.values())])
+            if clean := [f"{one.clean_sentences:.1%}" for one in rates.values() if one.clean_sentences is not None]:
+                rows.append(["", "clean sentences", *clean])
+    return [_table(["labels", "", *labels], rows, texts=2)] if rows else []
+
+
 def show_status(status: Status) -> RenderableType:
     head = Text.assemble((status.state, f"bold {_STYLES[status.state]}"), "  ", status.folder)
     facts = {"why": status.message or None, "progress": _progress(status), "spent": amount(status)}
@@ -55,7 +67,7 @@ def show_status(status: Status) -> RenderableType:
         if status.seconds_since_progress is not None and status.state != "running":
             facts["last progress"] = f"{duration(status.seconds_since_progress)} ago"
     splits = {"stage": status.hours_by_stage, "pair": status.hours_by_pair, "device": status.hours_by_device}
-    tables = [summary(status, status.pairs)] if status.pairs else []
+    tables = [summary(status, status.pairs), *label_rates(status.pairs)] if status.pairs else []
     tables += [_hours(name, split, status) for name, split in splits.items() if len(split.keys() - {SHARED}) > 1]
     # What changes by the second comes first, since --watch shows only as much as fits the screen.
     blocks: list[RenderableType] = [Group(head, named_lines(facts))]
@@ -80,7 +92,7 @@ def show_plan(plan: Plan) -> RenderableType:
         "output": f"{decimal(plan.output_bytes)} in {plan.shards_total:,} shard{'s' * (plan.shards_total > 1)}",
         "scratch": f"up to {decimal(plan.scratch_bytes)}, in the output folder",
     }
-    blocks: list[RenderableType] = [named_lines(facts), summary(plan, plan.pairs)]
+    blocks: list[RenderableType] = [named_lines(facts), summary(plan, plan.pairs), *label_rates(plan.pairs)]
     blocks.append(_hours("stage", plan.hours_by_stage, plan))
     if len(plan.pairs) > 1:
         blocks.append(_hours("pair", plan.hours_by_pair, plan))
@@ -158,13 +170,14 @@ def _workers(workers: list[WorkerStatus]) -> Table:
         rows.append([one.node, one.device, f"{pair} {shards}" if shards else one.activity])
     if more := len(workers) - len(rows):
         rows.append([f"and {more:,} more"])
-    return _table(["worker", "device", "doing"], rows, numbers=False)
+    return _table(["worker", "device", "doing"], rows, texts=3)
 
 
-def _table(heads: list[str], rows: Iterable[list[str]], numbers: bool = True) -> Table:
+def _table(heads: list[str], rows: Iterable[list[str]], texts: int = 1) -> Table:
+    """The first `texts` columns hold text, and the others numbers."""
     table = Table(box=None, pad_edge=False)
     for place, head in enumerate(heads):
-        table.add_column(head, justify="right" if place and numbers else "left", overflow="fold")
+        table.add_column(head, justify="right" if place >= texts else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
     return table

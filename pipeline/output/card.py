@@ -52,7 +52,7 @@ _COLUMNS = """\
 | `ot_ok` | `ot_soft` above the pair's threshold |
 | `ot_ref_index` | The reference word that gave `ot_soft`, counted from 0 |
 | `ter_ok`, `ter_gap_ok` | Edit-distance labels for the n MT words and the n+1 gaps |
-| `ok_prob` | The estimated chance that a person would accept each MT word |
+| `ok_prob` | The estimated chance that a person would accept each MT word; up to 0.5 is BAD |
 | `error_spans` | Runs of wrong words: `start` and `stop` as in `mt_spans`, and a `severity`, `minor` or `major` |
 | `score` | The sentence's quality, from 0 to 1; higher is better |
 | `system` | What made the MT: the translator and its way of decoding, or the input's name for it, if any |\
@@ -101,6 +101,9 @@ def _facts(pair: PairRecord) -> str:
     facts += [(f"Further column {_text(name)}", _text(kind)) for name, kind in pair.carried.items()]
     facts.append(("Kept", f"{pair.rows_kept:,}"))
     facts += [(f"Rejected as `{reason}`", f"{count:,}") for reason, count in pair.rejects.items()]
+    for label, rates in pair.labels.items():
+        clean = "" if rates.clean_sentences is None else f"; {rates.clean_sentences:.1%} of sentences have no BAD word"
+        facts.append((f"By `{label}`", f"{rates.bad_words:.1%} of words are BAD{clean}"))
     for role in MODELS:
         model = getattr(pair.fingerprint, role)
         facts.append((role.capitalize(), _text(f"{model.name} at {model.revision}") if model else _WITHOUT[role]))

@@ -61,7 +61,8 @@ def test_the_command_writes_nothing_and_predicts_the_build(command, source, tmp_
     assert "GPU-hours" not in output.partition("This says nothing of GPUs")[0]
 
     found = json.loads(command("plan", *arguments, "--json")[1])
-    assert command("build", *arguments)[0] == 0
+    code, output, _ = command("build", *arguments)
+    assert (code, "clean sentences  100.0%  100.0%   100.0%" in output) == (0, True)
     assert (found["gpu_hours"], found["rows_kept"]) == (0, len(rig.contents(out)[0]))
     assert found["output_bytes"] == pytest.approx(sum(path.stat().st_size for path in out.rglob("*.parquet")), 0.5)
 

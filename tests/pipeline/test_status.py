@@ -1,6 +1,7 @@
 """States, hours and the budget, from builds with trivial stages, and from datasets that an earlier version wrote."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -23,15 +24,17 @@ from tests.rig import ROOT
 from tests.trivial import TrivialStages, corpus
 from wordqe.pipeline import ingest
 from wordqe.pipeline.build import build
-from wordqe.pipeline.executor.actor import Pulse, _histograms
+from wordqe.pipeline.dashboard.server import application
+from wordqe.pipeline.executor.actor import Pulse
 from wordqe.pipeline.executor.handle import Handle, Heartbeat
 from wordqe.pipeline.executor.isolation import Attempts
 from wordqe.pipeline.executor.pool import Pool
 from wordqe.pipeline.executor.scheduler import Scheduler
 from wordqe.pipeline.monitor.budget import Budget
-from wordqe.pipeline.monitor.figures import summary
+from wordqe.pipeline.monitor.figures import show_plan, summary
 from wordqe.pipeline.monitor.meter import Meter
 from wordqe.pipeline.output import lease
+from wordqe.pipeline.plan import plan
 from wordqe.pipeline.status import status
 from wordqe.pipeline.verify import verify
 from wordqe.schemas.errors import BudgetError, WordqeError
@@ -39,6 +42,7 @@ from wordqe.schemas.events import ShardDrafted
 from wordqe.schemas.manifest import Counts, Shard
 from wordqe.schemas.recipe import Recipe, Resources
 from wordqe.schemas.runs import Device
+from wordqe.workers.dataset.histograms import histograms
 from wordqe.workers.dataset.store import Store
 
 EARLIER = ROOT / "tests" / "earlier"
@@ -157,7 +161,7 @@ def test_histograms_count_what_the_rows_hold():
         }
     )
     rejects = pa.table({"reason": ["low_similarity", "mt_loop", "empty"], "similarity": [-0.2, 0.9, None]})
-    found = _histograms(data, rejects)
+    found = histograms(data, rejects)
     assert {key: np.flatnonzero(bins).tolist() for key, bins in found if isinstance(bins, list)} == {
         "similarity_kept": [35, 49],
         "similarity_rejected": [0],
@@ -165,6 +169,47 @@ def test_histograms_count_what_the_rows_hold():
         "ok_prob": [0, 1, 49],
     }
     assert (found.ot_ok, found.ot_bad, found.ter_ok, found.ter_bad) == (2, 1, 0, 3)
+    assert (found + found).model_dump(include={"ok_prob_bad", "sentences", "clean"}) == {
+        "ok_prob_bad": 4,
+        "sentences": 6,
+        "clean": {"ter_ok": 2, "ot_ok": 4, "ok_prob": 4},
+    }
+    assert histograms(data[:0], rejects).rates() == {}
+    assert histograms(data[1:2], rejects).clean == {"ter_ok": 0, "ot_ok": 1, "ok_prob": 1}
+
+
+def test_label_rates_are_counted_as_shards_commit_and_shown_everywhere(nodes, clock, command, tmp_path):
+    edit = {1: "ter_ok ot_ok ok_prob", 2: "ter_ok ot_ok", 3: "ter_ok", 9: "ter_ok", 10: "ter_ok ot_ok"}
+    recipe = Recipe(pairs={"en-de": {"inputs": [corpus(tmp_path / "a.tsv", 11, edit=edit)]}}, shard_size=4)
+    out, options = tmp_path / "out", {"check": False, "quiet": True, "stages": TrivialStages(**GPU)}
+
+    def rates(pair):
+        return {label: (one.bad_words, one.clean_sentences) for label, one in pair.labels.items()}
+
+    with pytest.raises(BudgetError):
+        build(recipe, out, Resources(workers=1, max_gpu_hours=1.5), **options)
+    assert rates(status(out).pairs["en-de"]) == {"ter_ok": (0.75, 0.25), "ot_ok": (0.5, 0.5), "ok_prob": (0.25, 0.75)}
+    expected = {"ter_ok": (0.5, 0.5), "ot_ok": (0.3, 0.7), "ok_prob": (0.1, 0.9)}
+    for _ in "resumed", "with a shard redone":
+        manifest = build(recipe, out, Resources(workers=1), **options)
+        assert rates(manifest.pairs["en-de"]) == rates(status(out).pairs["en-de"]) == expected
+        (out / manifest.shards()[0].path("data")).unlink()
+
+    planned = plan(recipe, sample=10, **options)
+    assert rates(planned.pairs["en-de"]) == expected
+    console = Console(width=80, record=True)
+    console.print(show_plan(planned))
+    for text in console.export_text(), command("status", out)[1]:
+        assert re.search(r"ter_ok +ot_ok +ok_prob.*BAD words +50.0% +30.0% +10.0%", text, re.DOTALL)
+        assert re.search(r"clean sentences +50.0% +70.0% +90.0%", text)
+    shown = json.loads(command("status", out, "--json")[1])["pairs"]["en-de"]["labels"]
+    assert shown["ot_ok"] == {"bad_words": 0.3, "clean_sentences": 0.7}
+    assert "`ot_ok` | 30.0% of words are BAD; 70.0% of sentences have no" in (out / "README.md").read_text()
+    client = application(out).test_client()
+    assert re.search(r"<th>ot_ok</th>\s*<td[^>]*>30.0%.*?70.0%", client.get("/").text, re.DOTALL)
+    metrics = client.get("/metrics").text
+    assert 'wordqe_words{method="ok_prob",pair="en-de",tag="BAD"} 1.0' in metrics
+    assert 'wordqe_sentences{method="ot",pair="en-de",tag="OK"} 7.0' in metrics
 
 
 def test_a_rerun_changes_nothing_and_a_redone_shard_is_lost_time(run, original, tmp_path):

@@ -46,10 +46,8 @@ class DatasetReader:
         content, commit = self.store.read(shard.path("data")) or b"", self.manifest.commit(shard)
         if not commit or hashlib.sha256(content).hexdigest() != commit.data.sha256:
             raise WordqeError(f"{self.store.url}/{shard.path('data')}: missing or damaged; see `wordqe verify`")
-        if columns and {*columns}.isdisjoint(later_columns(self.manifest.format_version)):
-            return parts.decode(content, columns)
-        rows = up_to_date(parts.decode(content), self.manifest, shard.pair)
-        return rows.select(columns) if columns else rows
+        rows = _up_to_date(parts.decode(content, columns), self.manifest, shard.pair)
+        return rows.select(columns or [*DATA.names, *carried_columns(rows.schema).names])
 
     def whole(self, pair: str) -> pa.Table:
         return pa.concat_tables(rows.select(DATA.names) for rows in self.tables(pair)).cast(DATA)
@@ -79,7 +77,7 @@ class DatasetReader:
             )
 
 
-def up_to_date(rows: pa.Table, manifest: Manifest, pair: str) -> pa.Table:
+def _up_to_date(rows: pa.Table, manifest: Manifest, pair: str) -> pa.Table:
     """A part of `data/` with the columns that its format lacked. They are null, but for a `system` that is known."""
     if not (later := later_columns(manifest.format_version)):
         return rows
@@ -90,7 +88,7 @@ def up_to_date(rows: pa.Table, manifest: Manifest, pair: str) -> pa.Table:
         added["system"] = pa.repeat(system, len(rows))
     elif "system" in rows.column_names:
         added["system"] = rows["system"].cast(pa.string())
-    return with_columns(rows, **added).select([*DATA.names, *carried_columns(rows.schema).names])
+    return with_columns(rows, **added)
 
 
 def check_threshold(threshold: float | None) -> None:

@@ -22,13 +22,21 @@ Lists: TypeAlias = pa.ListArray | pa.ChunkedArray
 def error_spans(wrong: NDArray[np.bool_], major: NDArray[np.bool_], mt_spans: Lists) -> pa.ListArray:
     """Each row's runs of wrong words, as the column `error_spans`. A run is major if any of its words is."""
     rows, starts, stops = _flat(mt_spans)
+    first, last, is_major = runs(wrong, major, rows)
+    kind = DATA.field("error_spans").type
+    severity = pc.if_else(is_major, "major", "minor")
+    spans = pa.StructArray.from_arrays([starts[first], stops[last], severity], fields=list(kind.value_type))
+    return pa.ListArray.from_arrays(np.searchsorted(rows[first], np.arange(len(mt_spans) + 1)), spans, kind)
+
+
+def runs(
+    wrong: NDArray[np.bool_], major: NDArray[np.bool_], rows: NDArray[np.int64]
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.bool_]]:
+    """The first and the last word of each run of wrong words, and whether it is major. `rows` has each word's row."""
     joined = wrong[1:] & wrong[:-1] & (rows[1:] == rows[:-1])  # whether a word and the next are in one run
     first, last = np.flatnonzero(wrong & ~np.append(False, joined)), np.flatnonzero(wrong & ~np.append(joined, False))
     majors = np.append(0, np.cumsum(major))
-    severity = pc.if_else(majors[last + 1] > majors[first], "major", "minor")
-    kind = DATA.field("error_spans").type
-    runs = pa.StructArray.from_arrays([starts[first], stops[last], severity], fields=list(kind.value_type))
-    return pa.ListArray.from_arrays(np.searchsorted(rows[first], np.arange(len(mt_spans) + 1)), runs, kind)
+    return first, last, majors[last + 1] > majors[first]
 
 
 def word_severities(spans: Lists, mt_spans: Lists) -> NDArray[np.int8]:

@@ -11,8 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, model_validator
 
 from ...schemas.errors import WordqeError
-from ..drafts import drafted
-from .rendering import Pages, Span
+from .rendering import Pages, Span, save_page
 
 MAX_ROWS = 2_000
 _LONGEST_RECORD = 200_000
@@ -106,10 +105,7 @@ def write_page(rows: Iterable[Mapping[str, Any]], path: str | os.PathLike[str]) 
         raise WordqeError(f"{os.fspath(path)}: a page holds at most {MAX_ROWS:,} rows; write one for each part")
     checked = [_checked(row, f"row {number}") for number, row in enumerate(rows, 1)]
     sentences = [(row, edits(row) if isinstance(row, Prediction) else None) for row in checked]
-    page = Pages("post_editing").render("post_editing.html", sentences=sentences, quoted=_quoted)
-    file = Path(os.path.realpath(path))
-    with drafted(file.parent, Path(path)) as drafts:
-        (drafts / file.name).write_bytes(page)
+    save_page(Pages("post_editing").render("post_editing.html", sentences=sentences, quoted=_quoted), Path(path))
 
 
 def read_predictions(path: str | os.PathLike[str]) -> list[dict[str, Any]]:

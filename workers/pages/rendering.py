@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,9 @@ from typing import Any
 import regex
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
+
+from ...schemas.errors import WordqeError
+from ..drafts import drafted
 
 SHADES = 5
 _SHARED = Path(__file__).with_name("templates")
@@ -19,9 +23,9 @@ Span = tuple[int, int]
 
 
 class Pages:
-    """Renders the templates of `folder` and the shared ones, with the shared style and script and `name`'s own."""
+    """Renders the templates of `folder` and the shared ones, with the style and script of `bases`, then `name`."""
 
-    def __init__(self, name: str, folder: Path = _SHARED) -> None:
+    def __init__(self, name: str, folder: Path = _SHARED, *bases: str) -> None:
         self.environment = Environment(
             loader=FileSystemLoader([folder, _SHARED]),
             autoescape=True,
@@ -33,7 +37,7 @@ class Pages:
         style, script = (
             "".join(
                 file.read_text("utf-8")
-                for file in (_SHARED / f"page.{kind}", folder / f"{name}.{kind}")
+                for file in (_SHARED / f"page.{kind}", *(folder / f"{one}.{kind}" for one in (*bases, name)))
                 if file.exists()
             )
             for kind in ("css", "js")
@@ -51,6 +55,18 @@ class Pages:
     def render(self, template: str, **values: Any) -> bytes:
         # JSON and file names can hold lone surrogates, which UTF-8 can't.
         return self.environment.get_template(template).render(values).encode(errors="backslashreplace")
+
+
+def check_page_name(out: Path) -> None:
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise WordqeError(f"{out}: a browser opens a page by its ending; give --out a name that ends in .html")
+
+
+def save_page(page: bytes, out: Path) -> None:
+    """Writes the file whole or not at all, and through a link if `out` is one."""
+    file = Path(os.path.realpath(out))
+    with drafted(file.parent, out) as drafts:
+        (drafts / file.name).write_bytes(page)
 
 
 def direction(text: str) -> str:

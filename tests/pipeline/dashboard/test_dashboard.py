@@ -160,7 +160,8 @@ def test_a_reason_links_to_the_pair_that_has_most_of_it(folder):
 
 def test_a_negative_limit_on_similarity_is_drawn_inside_its_chart(folder):
     now, bins = status(folder), [1] * BINS
-    counted = Histograms(**{key: 1 if key.endswith(("_ok", "_bad")) else bins for key in Histograms.model_fields})
+    needed = [key for key, field in Histograms.model_fields.items() if field.is_required()]
+    counted = Histograms(**{key: 1 if key.endswith(("_ok", "_bad")) else bins for key in needed})
     now.pairs["en-de"] = now.pairs["en-de"].model_copy(update={"histograms": counted, "min_similarity": -1.0})
     with patch("wordqe.pipeline.dashboard.server.status", return_value=now):
         assert re.search(r'class="cut" d="M(\S+)', get(folder, "/")[0].text)[1] == "0"

@@ -89,15 +89,11 @@ def test_a_refusal_does_not_hide_an_addition_that_was_half_saved(out):
     assert (status(out).state, status(out).rows_in) == ("failed", 45)
 
 
-def test_a_threshold_that_is_not_yet_found_is_shown(out, monkeypatch):
-    from wordqe.schemas.manifest import Histograms
-    from wordqe.schemas.status import PairStatus
-
-    found = status(out)
-    counted = {key: 1 if field.annotation is int else [1] * 50 for key, field in Histograms.model_fields.items()}
-    found.pairs["en-de"] = PairStatus(**dict(found.pairs["en-de"]) | {"threshold": None, "histograms": counted})
+def test_a_threshold_that_is_not_yet_found_is_shown(monkeypatch):
+    found = status(out := ROOT / "tests" / "earlier" / "0.2.0" / "complete")
+    found.pairs["en-de"].threshold = None
     monkeypatch.setattr("wordqe.pipeline.dashboard.server.status", lambda _: found)
-    assert ">BAD: 50.0% of words" in application(out).test_client().get("/").text
+    assert "soft label</p>" in application(out).test_client().get("/").text
 
 
 def swap(out, path, old, new):
