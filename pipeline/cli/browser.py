@@ -1,4 +1,4 @@
-"""The commands that show results in a browser: `dashboard` and `page`."""
+"""The commands that show results in a browser: `dashboard`, `report` and `page`."""
 
 import signal
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ...schemas.errors import WordqeError
+from ...schemas.errors import plain
 from .flags import flag
 
 app = typer.Typer()
@@ -30,6 +30,19 @@ def dashboard(
 
 
 @app.command()
+def report(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A build's output, finished or not.")],
+    out: Annotated[Path | None, flag("The page to write. Default: DIR's name, with -report.html.", "FILE.html")] = None,
+    tagged: Annotated[str | None, flag("People's tags to plot beside it, as `evaluate` reads them.", "PATH")] = None,
+    pair: Annotated[str | None, flag("The tagged set's pair. Default: the dataset's only one.", "SRC-TGT")] = None,
+) -> None:
+    """Write a page with plots of what a dataset's rows are like."""
+    from ..report import report
+
+    print(plain(str(report(folder, out, tagged, pair))))
+
+
+@app.command()
 def page(
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS.jsonl", help="The output of `wordqe predict`.")],
     out: Annotated[Path, flag("The page to write.", "FILE.html")],
@@ -37,9 +50,9 @@ def page(
     """Write a page for post-editors: tags, alignments and the edits that follow."""
     from ...workers.drafts import check_not_input
     from ...workers.pages.post_editing import read_predictions, write_page
+    from ...workers.pages.rendering import check_page_name
 
     rows = read_predictions(predictions)
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise WordqeError(f"{out}: a browser opens a page by its ending; give --out a name that ends in .html")
+    check_page_name(out)
     check_not_input(out, predictions)
     write_page(rows, out)
