@@ -2,7 +2,9 @@
 
 import argparse
 import importlib.util
+import os
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +17,24 @@ from wordqe.schemas.settings import DEFAULT_SIMILARITY
 from wordqe.workers.nn.device import best_precision
 
 from . import ours, peers
+from .checkpoints import random_models
+from .command import Build
 from .measure import Result, decoding_operations, encoder_operations, isolated
-from .workload import ON_GPU, Workload, random_models, read_pairs, settings_for, stand_in
+from .workload import ON_GPU, Workload, read_pairs, settings_for, spliced, stand_in
 
-NTREX = Path(__file__).resolve().parents[3] / "shared" / "data" / "ntrex"
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+NTREX = DATA / "ntrex"
 REAL = {"translator": "google-t5/t5-small", "encoder": "FacebookAI/xlm-roberta-base", "similarity": DEFAULT_SIMILARITY}
 # Sentences for each part on a CPU and on a GPU.
-PARTS = {"m2m": (128, 4096), "t5": (512, 2048), "filter": (256, 8192), "label": (256, 8192), "shard": (128, 10_240)}
+PARTS = {
+    "m2m": (128, 10_000),
+    "t5": (512, 2048),
+    "filter": (256, 8192),
+    "label": (256, 8192),
+    "build": (600, 200_000),
+    "script": (128, 5000),
+    "resume": (600, 60_000),
+}
 HALF = best_precision()
 CT2_TYPES = [{"bf16": "bfloat16", "fp16": "float16"}[HALF]] if ON_GPU else ["float32", "int8"]
 
@@ -60,26 +73,33 @@ def same_tags(tags, others):
 
 class Run:
     def __init__(self, options):
-        self.options, self.pair = options, parse_pair(options.pair)
+        self.options, self.pair, self.built = options, parse_pair(options.pair), None
         self.sizes = {
             "decode": 1024 if ON_GPU else 32,
+            "workers": 2,
             "filter": peers.ENCODER_BATCHES[1],
             "label": peers.ENCODER_BATCHES[ON_GPU],
         }
         device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
         print(f"{device}. A floor is the exact job's matrix products at the rate of a large one in {HALF}.")
 
+    @cached_property
+    def text(self):
+        return read_pairs(self.options.source, self.options.reference)
+
+    @cached_property
+    def shapes(self):
+        return random_models(self.options.scratch / self.options.pair, *self.text, self.options.toy)
+
     def job(self, part):
-        options, forced = self.options, part != "t5"
-        models, files = dict(REAL), (options.source, options.reference)
-        if part in ("m2m", "shard") or options.no_downloads:
-            texts = [*dict.fromkeys(text for side in read_pairs(*files, 20_000) for text in side)]
-            shapes = random_models(options.scratch / options.pair, texts)
-            torch.cuda.empty_cache()
-            models = shapes if options.no_downloads else models | {"translator": shapes["translator"]}
-        sentences = read_pairs(*files, options.sentences or PARTS[part][ON_GPU])
-        batches = (512, 1024) if ON_GPU else (32, 64, 128) if forced else (16, 32, 64)
-        return Workload(*sentences, settings_for(self.pair, models, HALF), forced, batches, options.scratch)
+        options, count = self.options, self.options.sentences or PARTS[part][ON_GPU]
+        if part == "t5":
+            models, sentences = REAL, read_pairs(options.source, options.reference, count)
+        else:
+            models = self.shapes if options.no_downloads else REAL | {"translator": self.shapes["translator"]}
+            sentences = spliced(*self.text, count)
+        batches = (512, 1024) if ON_GPU else (16, 32, 64) if part == "t5" else (32, 64, 128)
+        return Workload(*sentences, settings_for(self.pair, models, HALF), batches, options.scratch)
 
     def table(self, title, operations, agreement):
         return Table(title, operations, agreement, self.options.skip)
@@ -89,41 +109,36 @@ class Run:
             self.sizes[stage] = int(result.note.split()[1])
 
     def m2m(self):
-        self.decode("Decoding at M2M-100's shape", self.job("m2m"))
+        self.decode("Decoding at M2M-100's shape", self.job("m2m"), real=False)
 
     def t5(self):
-        self.decode("Decoding with t5-small", self.job("t5"))
+        self.decode("Decoding with t5-small", self.job("t5"), real=True)
 
-    def decode(self, title, job):
+    def decode(self, title, job, real):
         from sacrebleu import corpus_chrf
 
         prompted, config = peers.Prompted(job), AutoConfig.from_pretrained(job.settings.translator.name)
-        source = np.mean([*map(len, prompted.sources)])
+        source = np.mean([*map(len, prompted.encode(job.sources))])
 
         def operations(outputs):
-            return decoding_operations(
-                config, source, np.mean([*map(len, outputs)]) + (not job.forced), job.settings.beam
-            )
+            return decoding_operations(config, source, np.mean([*map(len, outputs)]) + 1, job.settings.beam)
 
         def agreement(outputs, first):
             same = np.mean([a == b for a, b in zip(outputs, first, strict=True)])
-            texts = prompted.tokenizer.batch_decode([] if job.forced else outputs, skip_special_tokens=True)
-            quality = "" if job.forced else f", chrF {corpus_chrf(texts, [job.references]).score:.2f}"
+            texts = prompted.tokenizer.batch_decode(outputs if real else [], skip_special_tokens=True)
+            quality = f", chrF {corpus_chrf(texts, [job.references]).score:.2f}" if real else ""
             return f"{same:.1%} identical, {np.mean([*map(len, outputs)]):.1f} tokens{quality}"
 
         table = self.table(f"{title}: {len(job.sources)} sentences of {source:.1f} tokens", operations, agreement)
-        if not job.forced and HALF != "fp32":
+        if real and HALF != "fp32":
             table.add("generate fp32", peers.generate, job, "fp32", job.batches[:1])
             table.add("wordqe fp32", ours.decode, job, {"precision": "fp32"})
-        generated = table.add(f"generate {HALF}", peers.generate, job, HALF)
-        self.remember("decode", generated if job.forced else None)
-        for compute_type in CT2_TYPES if importlib.util.find_spec("ctranslate2") else []:
-            table.add(f"CTranslate2 {compute_type}", peers.ctranslate2, job, compute_type)
         table.add(f"wordqe {HALF}", ours.decode, job, {})
-        if job.forced and ON_GPU:
-            table.add("wordqe, each sentence at its own length", ours.decode, job, {}, True)
-        else:
-            table.add("wordqe approximate", ours.decode, job, {"approximate": True})
+        table.add("wordqe approximate", ours.decode, job, {"approximate": True})
+        for compute_type in CT2_TYPES if importlib.util.find_spec("ctranslate2") else []:
+            result = table.add(f"CTranslate2 {compute_type}", peers.ctranslate2, job, compute_type)
+            self.remember("decode", None if real else result)
+        table.add(f"generate {HALF}", peers.generate, job, HALF)
         table.ratios()
 
     def encoder_cost(self, model, sides, layers=None):
@@ -164,26 +179,41 @@ class Run:
     def label(self):
         self.stage("label", "Labelling", self.label_cost, same_tags, "plain script", peers.label, ours.label)
 
-    def shard(self):
-        job = self.job("shard")
-        prompted, config = peers.Prompted(job), AutoConfig.from_pretrained(job.settings.translator.name)
-        operations = decoding_operations(config, np.mean([*map(len, prompted.sources)]), prompted.limits.mean(), 5)
-        operations += self.filter_cost(job) + self.label_cost(job)
-        table = self.table(f"A whole shard: {len(job.sources)} pairs", lambda _: operations, same_tags)
-        table.add(f"plain script {HALF}", peers.script, job, HALF, self.sizes)
-        table.add(f"wordqe {HALF}", ours.shards, job, self.options.shards)
-        table.ratios()
+    def command(self, part):
+        job = self.job(part)
+        return Build(job, 10_000 if len(job.sources) >= 40_000 else len(job.sources) // 6)
+
+    def build(self):
+        build = self.command("build")
+        columns = "Cores", "Pairs a second, steady", "GPU busy", "Over the whole command", "GPU busy", "Notes"
+        print(f"\n## wordqe build: {build.pairs:,} pairs\n\n| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
+        self.built = max(map(build.timed, self.options.cores))
+
+    def resume(self):
+        build = self.command("resume")
+        print(f"\n## wordqe build, killed and resumed: {build.pairs:,} pairs\n")
+        build.resumed(self.options.cores[0])
+
+    def script(self):
+        job = self.job("script")
+        result = isolated(peers.script, job, HALF, CT2_TYPES[0], self.sizes)
+        print(
+            f"\n## A script of the best parts: {len(job.sources):,} pairs\n\n{result.rate:.4g} a second; {result.note}"
+        )
+        if self.built:
+            print(f"wordqe build, in its steady state, is {self.built / result.rate:.1f}× as fast.")
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--source", type=Path, default=NTREX / "newstest2019-src.eng.txt")
-    parser.add_argument("--reference", type=Path, default=NTREX / "newstest2019-ref.deu.txt")
+    parser.add_argument("--source", type=Path, default=DATA / "news" / "newstest2008-2018.en.xz")
+    parser.add_argument("--reference", type=Path, default=DATA / "news" / "newstest2008-2018.de.xz")
     parser.add_argument("--pair", default="en-de")
     parser.add_argument("--no-downloads", action="store_true", help="random weights for every model, and no t5 part")
     parser.add_argument("--sentences", type=int, help="in place of each part's own number")
-    parser.add_argument("--shards", type=int, default=16 if ON_GPU else 1)
+    parser.add_argument("--cores", type=int, nargs="+", default=[8, 4] if ON_GPU else [os.cpu_count()])
+    parser.add_argument("--toy", action="store_true", help="small random models, to try the benchmark itself")
     parser.add_argument(
         "--skip", action="append", default=[], metavar="WORD", help="leave out engines with this in their name"
     )
@@ -193,7 +223,7 @@ def main():
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is called {unknown.pop()}")
     if not (options.source.is_file() and options.reference.is_file()):
-        parser.error("give two line-aligned files with --source and --reference, such as NTREX-128's")
+        parser.error("give two line-aligned files with --source and --reference")
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = options.scratch or Path(scratch)
         options.scratch.mkdir(parents=True, exist_ok=True)

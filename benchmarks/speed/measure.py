@@ -16,6 +16,8 @@ from wordqe.workers.nn.linear import Arithmetic
 
 from .workload import ON_GPU
 
+_WARMING = 4096
+
 
 @dataclass
 class Result:
@@ -34,18 +36,20 @@ def timed(count: int, work: Callable[[], Any], note: str = "") -> Result:
     return Result(count / (time.perf_counter() - began), outputs, note)
 
 
+def warmed(count: int, work: Callable[[int], Any]) -> Result:
+    """Times `work(count)` after a first call. Every engine gets the same: on a GPU, several full batches."""
+    work(min(count, _WARMING if ON_GPU else 2))
+    return timed(count, lambda: work(count))
+
+
 def best_batch(count: int, work: Callable[[int, int], Any], sizes: Iterable[int]) -> tuple[int, Result]:
-    """The fastest of `work(count, size)`, trying larger sizes while they gain, after a short call to warm up."""
-    sizes = list(sizes)
-    work(2, sizes[0])
+    """The fastest of `work(count, size)`, trying further sizes while they gain."""
     results = {}
     for size in sizes:
-        if ON_GPU:
-            work(count, size)  # As ours does: its allocator and its choice of kernels settle on these shapes.
-        results[size] = timed(count, lambda size=size: work(count, size))
+        results[size] = warmed(count, lambda count, size=size: work(count, size))
         if (best := max(results, key=lambda size: results[size].rate)) != size:
             break
-    results[best].note = f"batch {best} of " + ", ".join(f"{size}: {each.rate:.3g}" for size, each in results.items())
+    results[best].note = f"batch {best} of " + ", ".join(f"{size}: {each.rate:.4g}" for size, each in results.items())
     return best, results[best]
 
 

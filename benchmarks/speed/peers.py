@@ -15,7 +15,7 @@ from wordqe.schemas.settings import Precision, Settings
 from wordqe.workers.labels.edits import ter_tags
 from wordqe.workers.nn.device import DTYPES, best_device
 
-from .measure import Result, best_batch, timed
+from .measure import Result, best_batch, timed, warmed
 from .workload import ON_GPU, Workload, stand_in
 
 ENCODER_BATCHES = (128, 512, 2048) if ON_GPU else (8, 32, 128)
@@ -40,10 +40,7 @@ class Prompted:
             tasks = AutoConfig.from_pretrained(settings.translator.name).task_specific_params
             self.task = tasks[f"translation_{settings.src_lang}_to_{settings.tgt_lang}"]["prefix"]
         self.forced = int(self.language is not None)
-        self.limits = np.full(len(job.sources), settings.max_tokens + 1)
-        self.sources = self.encode(job.sources)
-        if job.forced:
-            self.limits = job.lengths(self.sources, self.tokenizer(job.references, add_special_tokens=False).input_ids)
+        self.limit = self.forced + settings.max_tokens + 1
 
     def encode(self, texts):
         return self.tokenizer([self.task + text for text in texts]).input_ids
@@ -69,7 +66,7 @@ class Generate(Prompted):
                 num_beams=self.job.settings.beam,
                 early_stopping=True,
                 forced_bos_token_id=self.language,
-                max_new_tokens=self.forced + int(self.limits[batch[0]]),
+                max_new_tokens=self.limit,
             )
             for index, ids in zip(batch, generated[:, 1:].tolist(), strict=True):
                 outputs[index] = self.trimmed(ids)
@@ -78,46 +75,56 @@ class Generate(Prompted):
 
 def generate(job: Workload, precision: Precision, batches=None) -> Result:
     engine = Generate(job, precision)
-    return best_batch(len(job.sources), lambda n, size: engine(engine.sources[:n], size), batches or job.batches)[1]
+    sources = engine.encode(job.sources)
+    return best_batch(len(sources), lambda count, size: engine(sources[:count], size), batches or job.batches)[1]
+
+
+def converted(job: Workload) -> str:
+    """The translator in CTranslate2's format."""
+    import ctranslate2
+
+    folder = job.scratch / f"ct2-{Path(job.settings.translator.name).name}"
+    if not (folder / "model.bin").exists():
+        ctranslate2.converters.TransformersConverter(job.settings.translator.name).convert(str(folder), force=True)
+    return str(folder)
+
+
+class CTranslate2(Prompted):
+    def __init__(self, job: Workload, compute_type: str, workers: int):
+        import ctranslate2
+
+        super().__init__(job)
+        threads = {"inter_threads": workers, "intra_threads": max(1, torch.get_num_threads() // workers)}
+        self.engine = ctranslate2.Translator(converted(job), best_device().type, compute_type=compute_type, **threads)
+
+    def encode(self, texts):
+        return [*map(self.tokenizer.convert_ids_to_tokens, super().encode(texts))]
+
+    def __call__(self, sources, size):
+        """Tokens to tokens, which begin with any language's. The engine sorts by length itself."""
+        language = [self.tokenizer.convert_ids_to_tokens([self.language])] * len(sources) if self.forced else None
+        found = self.engine.translate_batch(
+            sources, language, max_batch_size=size, beam_size=self.job.settings.beam, max_decoding_length=self.limit
+        )
+        return [each.hypotheses[0] for each in found]
 
 
 def ctranslate2(job: Workload, compute_type: str) -> Result:
-    import ctranslate2 as ct2
+    """With one batch at a time, or several side by side, each on fewer threads: whichever is faster."""
 
-    prompted, name = Prompted(job), job.settings.translator.name
-    folder = job.scratch / f"ct2-{Path(name).name}"
-    if not (folder / "model.bin").exists():
-        ct2.converters.TransformersConverter(name).convert(str(folder), force=True)
-    to_tokens, to_ids = prompted.tokenizer.convert_ids_to_tokens, prompted.tokenizer.convert_tokens_to_ids
-    sources, threads = [to_tokens(ids) for ids in prompted.sources], torch.get_num_threads()
+    def attempt(workers, sizes):
+        engine = CTranslate2(job, compute_type, workers)
+        sources = engine.encode(job.sources)
+        size, result = best_batch(len(sources), lambda count, size: engine(sources[:count], size), sizes)
+        result.outputs = [engine.trimmed(engine.tokenizer.convert_tokens_to_ids(each)) for each in result.outputs]
+        result.note += f", {workers} at a time"
+        result.peak_gib = np.subtract(*torch.cuda.mem_get_info()[::-1]) / 2**30 if ON_GPU else 0
+        return size, result
 
-    def translate(engine, count, size):
-        jobs, outputs = [], [None] * count
-        for batch in sorted_batches(map(len, sources[:count]), size):
-            limit = prompted.forced + int(prompted.limits[batch[0]])
-            options = {"target_prefix": [to_tokens([prompted.language])] * len(batch)} if prompted.forced else {}
-            options |= {"beam_size": job.settings.beam, "max_decoding_length": limit, "asynchronous": True}
-            jobs += zip(batch, engine.translate_batch([sources[i] for i in batch], **options), strict=True)
-        for index, pending in jobs:
-            outputs[index] = pending.result().hypotheses[0]
-        return outputs
-
-    def load(workers):
-        shared = {"inter_threads": workers, "intra_threads": max(1, threads // workers)}
-        return ct2.Translator(str(folder), best_device().type, compute_type=compute_type, **shared)
-
-    engine = load(1)
-    size, result = best_batch(len(sources), lambda count, size: translate(engine, count, size), job.batches)
-    del engine
-    # Batches side by side, each on fewer threads, are often faster.
-    engine = load(workers := 2 if ON_GPU else threads)
-    translate(engine, *((len(sources), size) if ON_GPU else (workers, 1)))
-    parallel = timed(len(sources), lambda: translate(engine, len(sources), min(size, len(sources) // workers or 1)))
-    note = f"{result.note}; in parallel: {parallel.rate:.3g}"
-    used = np.subtract(*torch.cuda.mem_get_info()[::-1]) / 2**30 if ON_GPU else 0
-    return Result(
-        max(result.rate, parallel.rate), [prompted.trimmed(to_ids(each)) for each in result.outputs], note, used
-    )
+    size, together = attempt(2 if ON_GPU else torch.get_num_threads(), job.batches)
+    best, other = sorted([together, attempt(1, [size])[1]], key=lambda result: -result.rate)
+    best.note += f"; otherwise {other.rate:.4g}"
+    return best
 
 
 class Filter:
@@ -193,22 +200,29 @@ def label(job: Workload, precision: Precision) -> Result:
     return result
 
 
-def script(job: Workload, precision: Precision, sizes: dict[str, int]) -> Result:
-    """The whole job, with each stage at the batch size that was best for it alone."""
-    score, translate = Filter(job.settings, precision), Generate(job, precision)
-    engine = Label(job.settings, precision)
+def script(job: Workload, precision: Precision, compute_type: str, sizes: dict[str, int]) -> Result:
+    """The whole job from the best parts, stage after stage, each at the batch size that was best for it alone."""
+    score, engine = Filter(job.settings, precision), Label(job.settings, precision)
+    translate, seconds = CTranslate2(job, compute_type, sizes["workers"]), {}
+
+    def stage(name, work):
+        result = timed(1, work)
+        seconds[name] = 1 / result.rate
+        return result.outputs
+
+    def translated(sources):
+        outputs = translate(translate.encode(sources), sizes["decode"])
+        return [translate.tokenizer.convert_tokens_to_string(each[translate.forced :]) or "." for each in outputs]
 
     def run(count):
         sources, references = job.sources[:count], job.references[:count]
-        cosines = score(sources, references, sizes["filter"])
-        outputs = translate(translate.encode(sources), sizes["decode"])
-        texts = translate.tokenizer.batch_decode(outputs, skip_special_tokens=True)
-        texts = [*map(stand_in, references)] if job.forced else texts
-        table = pa.Table.from_pylist(engine(texts, sources, references, sizes["label"]))
+        cosines = stage("filter", lambda: score(sources, references, sizes["filter"]))
+        texts = stage("translate", lambda: translated(sources))
+        table = pa.Table.from_pylist(stage("label", lambda: engine(texts, sources, references, sizes["label"])))
         for name, column in {"src": sources, "mt": texts, "ref": references, "similarity": cosines}.items():
             table = table.append_column(name, pa.array(column))
         pq.write_table(table, job.scratch / "script.parquet", compression="zstd")
-        return table["ot_ok"].to_pylist()
 
-    run(len(job.sources) if ON_GPU else 2)
-    return timed(len(job.sources), lambda: run(len(job.sources)), f"batches {sizes}")
+    result = warmed(len(job.sources), run)
+    result.note = f"batches {sizes}; seconds: " + ", ".join(f"{name} {took:.1f}" for name, took in seconds.items())
+    return result
