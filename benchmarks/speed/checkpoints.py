@@ -38,6 +38,12 @@ def random_models(folder: Path, sources: list[str], references: list[str], toy: 
     return {role: str(folder / role) for role in makers}
 
 
+def random_encoder(folder: Path, sources: list[str], references: list[str]) -> str:
+    """Makes only the checkpoint in InfoXLM-base's shape."""
+    _make(_infoxlm, folder / "encoder", sources, references, False)
+    return str(folder / "encoder")
+
+
 @torch.no_grad()
 def _make(maker, folder: Path, *arguments) -> None:
     hf.logging.disable_progress_bar()
