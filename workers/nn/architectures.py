@@ -1,7 +1,7 @@
 """Adapters from `transformers` networks to our Transformer: M2M-100 and its relatives, T5, and BERT-like encoders."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -107,7 +107,9 @@ class _Adapter:
         return Stack(self.arithmetic, embeddings, 1.0, positions, None, entry, layers, heads, width)
 
     def _table(self, embedding: Any) -> Tensor:
-        """Copies an embedding table to the device once, however many stacks share it."""
+        """Copies an embedding table to the device once, however many stacks share it, unless a CPU has it mapped."""
+        if self.arithmetic.device.type == "cpu" and getattr(embedding, "is_mapped", False):
+            return cast(Tensor, embedding.weight.detach())
         key = embedding.weight.data_ptr()
         if key not in self._tables:
             self._tables[key] = self.arithmetic.place(embedding.weight, self.arithmetic.dtype)

@@ -43,7 +43,7 @@ class Cache:
 @dataclass(frozen=True)
 class Stack:
     arithmetic: Arithmetic
-    embeddings: Tensor  # [vocabulary, width]
+    embeddings: Tensor  # [vocabulary, width]; if left in its file, in that file's precision
     embedding_scale: float
     positions: Tensor | None  # [length, width]
     offset_bias: Tensor | None  # [heads, 2 * length - 1], by the key's position less the query's
@@ -89,7 +89,7 @@ class Stack:
         return hidden
 
     def _embed(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        stream = self.embeddings.index_select(0, ids).float().mul_(self.embedding_scale)
+        stream = self.embeddings.index_select(0, ids).to(self.arithmetic.dtype).float().mul_(self.embedding_scale)
         if self.positions is not None:
             stream += self.positions.index_select(0, positions)
         hidden = [self._add(stream, None, norm) for norm in self.entry]

@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import pyarrow as pa
 import pytest
+import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -12,7 +14,9 @@ from tests.settings import tiny_settings
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.settings import Model
 from wordqe.training.model.estimator import Estimator
-from wordqe.workers.nn import hub
+from wordqe.workers.nn import architectures, hub
+from wordqe.workers.nn.batches import Packed
+from wordqe.workers.nn.linear import Arithmetic
 from wordqe.workers.shard import ShardWorker
 
 
@@ -67,6 +71,19 @@ def test_an_untied_t5_that_was_saved_again_keeps_its_output_layer(tmp_path):
     again = translator(Model(name=str(tmp_path)))
     assert again.lm_head.weight.equal(network.lm_head.weight)
     assert not again.config.scale_decoder_outputs
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_embeddings_that_stay_in_their_file_give_the_same_states_as_a_copy(dtype):
+    network = hub.weights("AutoModel", Model(name=str(tiny.checkpoint("encoder"))), add_pooling_layer=False)
+    table, arithmetic = network.get_input_embeddings(), Arithmetic(torch.device("cpu"), dtype)
+    batch = Packed.of(pa.array([[0, 7, 9, 2], [0, 30, 2]]), arithmetic.device)
+    with torch.inference_mode():
+        mapped = architectures.encoder(network, arithmetic)
+        table.is_mapped = False
+        copied = architectures.encoder(network, arithmetic)
+        assert mapped.encode(batch).equal(copied.encode(batch))
+    assert mapped.embeddings.data_ptr() == table.weight.data_ptr() != copied.embeddings.data_ptr()
 
 
 def test_a_sentence_model_must_have_its_modules_whole(tiny_labse, tmp_path):
