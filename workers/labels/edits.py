@@ -1,11 +1,14 @@
 """The TER baseline: word and gap tags from tercom's alignment without shifts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import count
 
 import numpy as np
+import pyarrow as pa
 from numba import njit
 from numpy.typing import NDArray
 
+from ..text.lists import Integers, bounds_of, lengths_of, lists_of
 from ..text.words import composed
 
 _UNPAIRED = -1
@@ -17,15 +20,24 @@ def ter_tags(mt_words: Sequence[str], ref_words: Sequence[str]) -> tuple[list[bo
     Words are aligned ignoring case, but one that differs from its partner in case is BAD.
     A gap is BAD where the reference has words that no MT word is aligned with.
     """
-    mt_words, ref_words = [*map(composed, mt_words)], [*map(composed, ref_words)]
-    partners, gaps, _ = _align(_folded(mt_words, ref_words), len(mt_words))
-    pairs = zip(mt_words, partners.tolist(), strict=True)
-    return [partner != _UNPAIRED and word == ref_words[partner] for word, partner in pairs], gaps.tolist()
+    bounds = np.array([0, len(mt_words), len(mt_words) + len(ref_words)])
+    words, gaps = _tags(*_numbered([*mt_words, *ref_words]), bounds)
+    return words.tolist(), gaps.tolist()
+
+
+def ter_columns(mt_words: pa.ListArray, ref_words: pa.ListArray) -> dict[str, pa.ListArray]:
+    """The `ter_tags` of many rows, as `ter_ok` and `ter_gap_ok`."""
+    both, counts = pa.concat_arrays([mt_words, ref_words]), lengths_of(mt_words)
+    spelled = both.flatten().dictionary_encode()
+    cased, folded = (numbers[np.asarray(spelled.indices)] for numbers in _numbered(spelled.dictionary.to_pylist()))
+    words, gaps = _tags(cased, folded, bounds_of(lengths_of(both)))
+    return {"ter_ok": lists_of(words, counts), "ter_gap_ok": lists_of(gaps, counts + 1)}
 
 
 def edit_rate(mt_words: Sequence[str], ref_words: Sequence[str]) -> float:
     """Edits per reference word, ignoring case and with no shifts, capped at 1 as MLQE-PE's HTER is."""
-    edits: int = _align(_folded([*map(composed, mt_words)], [*map(composed, ref_words)]), len(mt_words))[2]
+    folded = _numbered([*mt_words, *ref_words])[1]
+    edits: int = _align(folded[: len(mt_words)], folded[len(mt_words) :])[2]
     return min(edits / max(len(ref_words), 1), 1.0)
 
 
@@ -34,16 +46,38 @@ def tagged_edit_rate(bad: int, mt_length: int, ref_length: int) -> float:
     return min((bad + max(ref_length - mt_length, 0)) / max(ref_length, 1), 1.0)
 
 
-def _folded(mt_words: Sequence[str], ref_words: Sequence[str]) -> NDArray[np.int32]:
-    ids: dict[str, int] = {}
-    return np.array([ids.setdefault(word.lower(), len(ids)) for word in (*mt_words, *ref_words)], np.int32)
+def _numbered(words: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """A number for each word that canonically equal words share, and one that they share whatever their case."""
+
+    def numbers(words: Iterable[str]) -> NDArray[np.int32]:
+        first: dict[str, int] = {}
+        return np.fromiter(map(first.setdefault, words, count()), np.int32)
+
+    words = [*map(composed, words)]
+    return numbers(words), numbers(map(str.lower, words))
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _align(words: NDArray[np.int32], n: int) -> tuple[NDArray[np.int32], NDArray[np.bool_], int]:
-    """Each MT word's partner, the gap tags and the edit distance. `words` holds n MT words, then the reference."""
-    mt, ref = words[:n], words[n:]
-    m = len(ref)
+def _tags(
+    cased: NDArray[np.int32], folded: NDArray[np.int32], bounds: Integers
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The tags of all words and of all gaps. `bounds` cuts the words into all MTs, then all references."""
+    rows = len(bounds) // 2
+    words, gaps = np.empty(bounds[rows], np.bool_), np.empty(bounds[rows] + rows, np.bool_)
+    for row in range(rows):
+        first, stop, ref_first = bounds[row], bounds[row + 1], bounds[rows + row]
+        partners, between, _ = _align(folded[first:stop], folded[ref_first : bounds[rows + row + 1]])
+        for at, partner in enumerate(partners):
+            words[first + at] = partner != _UNPAIRED and cased[first + at] == cased[ref_first + partner]
+        for at, ok in enumerate(between):
+            gaps[first + row + at] = ok
+    return words, gaps
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _align(mt: NDArray[np.int32], ref: NDArray[np.int32]) -> tuple[NDArray[np.int32], NDArray[np.bool_], int]:
+    """Each MT word's partner, the gap tags and the edit distance."""
+    n, m = len(mt), len(ref)
     distance = np.empty((n + 1, m + 1), np.int32)
     distance[0] = np.arange(m + 1)
     for i in range(n):

@@ -1,15 +1,17 @@
 """The encoder's input for labelling: `<s> MT </s> source </s> reference </s>` or another order, word by word."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import chain
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from ...schemas.errors import WordqeError
 from ...schemas.settings import Settings
 from ..nn.families import ENCODERS, check_architecture, position_count
 from ..nn.hub import pretrained
-from ..text.subwords import REMEMBERED_WORDS, Subwords
+from ..text.lists import flattened, joined, lengths_of, lists_of
+from ..text.subwords import Lexicon, Subwords
 from ..text.words import unspaced
 
 
@@ -26,7 +28,7 @@ def joiner_for(settings: Settings) -> "Joiner":
 
 
 class Joiner:
-    """Joins a row's words into the encoder's subword ids. Making one checks that the encoder can do the job."""
+    """Joins rows' words into the encoder's subword ids. Making one checks that the encoder can do the job."""
 
     def __init__(self, settings: Settings) -> None:
         name, config = settings.encoder.name, pretrained("AutoConfig", settings.encoder)
@@ -37,14 +39,22 @@ class Joiner:
         self.subwords, self.longest = Subwords(tokenizer), position_count(config)
         self.order = settings.order.split("-")
         self.first, self.separator = tokenizer.cls_token_id, tokenizer.sep_token_id
-        self.source, self.target = (self._pieces_in(language) for language in (settings.src_lang, settings.tgt_lang))
+        self.source, self.target = (
+            Lexicon(partial(self.subwords.of_words, spaced=not unspaced(language)))
+            for language in (settings.src_lang, settings.tgt_lang)
+        )
+
+    def columns(self, words: Mapping[str, pa.ListArray]) -> dict[str, pa.ListArray]:
+        """From the words of `src`, `mt` and `ref`: `joint_ids`, and each word's count of subwords, as `mt_pieces`."""
+        targets, count = self.target(pa.concat_arrays([words["mt"], words["ref"]])), len(words["mt"])
+        sides = {"mt": targets[:count], "src": self.source(words["src"]), "ref": targets[count:]}
+        parts = (part for side in self.order for part in (flattened(sides[side]), [self.separator]))
+        return {"joint_ids": joined([self.first], *parts)} | {
+            f"{side}_pieces": lists_of(ids.flatten().value_lengths(), lengths_of(ids)) for side, ids in sides.items()
+        }
 
     def __call__(self, mt_words: Sequence[str], src_words: Sequence[str], ref_words: Sequence[str]) -> Joint:
-        mt, src, ref = [*map(self.target, mt_words)], [*map(self.source, src_words)], [*map(self.target, ref_words)]
-        ids, texts = [self.first], {"mt": mt, "src": src, "ref": ref}
-        for name in self.order:
-            ids += chain(*texts[name], [self.separator])
-        return Joint(ids, [*map(len, mt)], [*map(len, src)], [*map(len, ref)])
-
-    def _pieces_in(self, language: str) -> Callable[[str], list[int]]:
-        return lru_cache(REMEMBERED_WORDS)(partial(self.subwords.of_word, spaced=not unspaced(language)))
+        """The `columns` of one row."""
+        sides = {"mt": mt_words, "src": src_words, "ref": ref_words}
+        made = self.columns({side: pa.array([words], pa.list_(pa.string())) for side, words in sides.items()})
+        return Joint(*(column[0].as_py() for column in made.values()))

@@ -1,13 +1,33 @@
 """Text to a model's subword ids, with users' text kept apart from the model's control tokens."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...schemas.columns import IDS
 from ...schemas.errors import WordqeError
+from .lists import flattened, lengths_of, lists_of
 from .words import composed
 
 REMEMBERED_WORDS = 1 << 17
 _FEWEST_PIECES = 20
+
+
+class Lexicon:
+    """Encodes each distinct word once. It remembers the first that it meets, among which are the common ones."""
+
+    def __init__(self, encode: Callable[[list[str]], list[list[int]]]) -> None:
+        self._encode, self._known = encode, (pa.array([], pa.string()), pa.array([], IDS))
+
+    def __call__(self, words: pa.ListArray) -> pa.ListArray:
+        """For each row of words, each word's subword ids."""
+        known, ids = self._known
+        numbered = pa.concat_arrays([known, words.flatten()]).dictionary_encode()
+        ids = pa.concat_arrays([ids, pa.array(self._encode(numbered.dictionary[len(known) :].to_pylist()), IDS)])
+        self._known = numbered.dictionary[:REMEMBERED_WORDS], ids[:REMEMBERED_WORDS]
+        return lists_of(ids.take(numbered.indices[len(known) :]), lengths_of(words))
 
 
 class Subwords:
@@ -21,11 +41,17 @@ class Subwords:
         self.unknown: int = tokenizer.unk_token_id
         self.control = {*tokenizer.all_special_ids}
         self.known: Container[int] = range(len(tokenizer))
+        self._lexicon = None
         if tokenizer.is_fast:
             backend = tokenizer.backend_tokenizer
             backend.no_truncation()
             backend.no_padding()
             backend.encode_special_tokens = True
+            steps = [type(step).__name__ for step in (backend.normalizer, backend.pre_tokenizer)]
+            phrases = any(" " in token.content for token in backend.get_added_tokens_decoder().values())
+            # BERT's tokenizer never looks across a space.
+            if steps == ["BertNormalizer", "BertPreTokenizer"] and not phrases:
+                self._lexicon = Lexicon(self)
         else:
             # M2M-100's and Marian's are slow wrappers, which look for control tokens, around SentencePiece and a table.
             self._model = getattr(tokenizer, "spm_target" if target else "spm_source", None) or tokenizer.sp_model
@@ -42,12 +68,23 @@ class Subwords:
         encoded = self._encode([*map(composed, texts)])
         return [ids if self.control.isdisjoint(ids) else self._spelled_out(ids) for ids in encoded]
 
-    def of_word(self, word: str, spaced: bool) -> list[int]:
-        """Encodes one word. Unless it is `spaced` in running text, the encoder is not shown a space before it."""
-        [ids] = self([word])
-        dropped = None if spaced else self.tokenizer.backend_tokenizer.token_to_id("▁")
+    def column(self, texts: pa.StringArray) -> pa.ListArray:
+        """The same for a column of texts."""
+        if self._lexicon:
+            return flattened(self._lexicon(pc.split_pattern(texts, " ")))
+        return pa.array(self(texts.to_pylist()), IDS)
+
+    def of_words(self, words: Sequence[str], spaced: bool) -> list[list[int]]:
+        """Encodes each word. Unless they are `spaced` in running text, the encoder is not shown a space before one."""
+        encoded = self(words)
+        if not spaced:
+            space = self.tokenizer.backend_tokenizer.token_to_id("▁")
+            encoded = [[token for token in ids if token != space] for ids in encoded]
         # A word of only zero-width characters has no subword, and still needs a vector.
-        return [token for token in ids if token != dropped] or [self.unknown]
+        return [ids or [self.unknown] for ids in encoded]
+
+    def of_word(self, word: str, spaced: bool) -> list[int]:
+        return self.of_words([word], spaced)[0]
 
     def text(self, ids: list[int]) -> str:
         """Decodes `known` ids to text, with single spaces."""

@@ -1,15 +1,21 @@
 """Words as spans of a text: Moses's rules, with a segmenter for each script that uses no spaces."""
 
 import re
+import threading
 import unicodedata
-from bisect import bisect_left
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
 import regex
+from numpy.typing import NDArray
+
+from ...schemas.columns import DATA
+from .lists import Integers, bounds_of, lengths_of, lists_of, starts_of
 
 # Part of every fingerprint: raise it when a change here would give other words.
 _RULES_VERSION = 1
@@ -36,9 +42,12 @@ _BEYOND_MOSES = regex.compile(
     + r"|[\p{P}\p{S}](?:\u200d\p{So}?|[\p{M}\p{Emoji_Modifier}\U000e0020-\U000e007f])+"
     + rf"|(?<={_INDIC})(?:\.+|-+)|(?<!\.)\.++(?={_INDIC})|(?<!-)-++(?={_INDIC})"
 )
-# The zero-width space, the byte order mark and the direction marks part words as a space does.
-_INVISIBLE_SPACES = "\u200b\ufeff\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
-_LETTER = "א"  # One that Moses knows, without case, and in none of its abbreviations.
+# Every match of that has one of these characters.
+_SIGNS_BEYOND_MOSES = regex.compile(
+    rf"[{''.join(_SCRIPTS.values())}\p{{M}}\u200d\p{{Regional_Indicator}}\p{{Emoji_Modifier}}"
+    r"\U000e0020-\U000e007f\u0900-\u0dff]"
+)
+SPANS = DATA.field("mt_spans").type
 
 
 def unspaced(lang: str) -> bool:
@@ -50,9 +59,8 @@ def in_unspaced_script(word: str) -> bool:
     return bool(_UNSPACED_LETTER.match(word))
 
 
-def composed(text: str) -> str:
-    """The form (NFC) in which text is compared and shown to models, so that canonically equal texts are equal."""
-    return unicodedata.normalize("NFC", text)
+# The form in which text is compared and shown to models, so that canonically equal texts are equal.
+composed: Callable[[str], str] = partial(unicodedata.normalize, "NFC")
 
 
 def between_spaces(text: str) -> list[tuple[int, int]]:
@@ -81,73 +89,79 @@ class Splitter:
     """Splits one language's text. Every character but the spaces ends up in exactly one word, unchanged."""
 
     def __init__(self, lang: str) -> None:
-        from sacremoses import MosesTokenizer
+        from .moses import Moses
 
-        lang = _base(lang)
-        self._own = _SEGMENTERS.get(lang)
-        # sacremoses's mode for these three is ten times as slow, and counts their punctuation as letters.
-        self._moses = MosesTokenizer("und" if lang in ("ja", "ko", "zh") else lang)
-        # Its own two tests build a set of the whole alphabet on each call.
-        self._moses.islower, self._moses.isanyalpha = str.islower, _has_letter
-        self._stand_ins = _StandIns(MosesTokenizer.IsAlnum)
+        self._own, self._moses = _SEGMENTERS.get(_base(lang)), Moses(_base(lang))
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Each word's start and exclusive stop, in code points. Canonically equal texts have equal words."""
-        spans = self._composed_spans(canonical := composed(text))
-        if canonical == text:
-            return spans
-        # The two spellings have one decomposition, in which a boundary has one place.
-        there, here = _decomposed_offsets(canonical), _decomposed_offsets(text)
-        moved = ((bisect_left(here, there[start]), bisect_left(here, there[stop])) for start, stop in spans)
-        return [(start, stop) for start, stop in moved if start < stop]
+        return [(span["start"], span["stop"]) for span in self([text]).flatten().to_pylist()]
 
-    def _composed_spans(self, text: str) -> list[tuple[int, int]]:
-        spans, done = [], 0
-        for match in () if text.isascii() else _BEYOND_MOSES.finditer(text):
-            start, stop = match.span()
-            cuts = {start, stop}
-            if script := match.lastgroup:
-                segment = self._own.cuts if self._own and self._own.script == script else _icu
-                cuts.update(start + cut for cut in segment(match[script]) if not _CLINGING.match(text, start + cut))
-            spans += self._moses_spans(text[done:start], done)
-            spans += pairwise(sorted(cuts))
-            done = stop
-        return spans + self._moses_spans(text[done:], done)
+    def __call__(self, texts: Sequence[str]) -> pa.ListArray:
+        """The `spans` of many texts at once."""
+        canonical = [*map(composed, texts)]
+        bounds = bounds_of(np.fromiter(map(len, canonical), np.int64, len(texts)))
+        starts, stops = self._composed_spans(canonical, bounds)
+        firsts = np.searchsorted(starts, bounds)
+        rows = np.repeat(np.arange(len(texts)), np.diff(firsts))
+        spans = np.stack([starts, stops]) - bounds[rows]
+        for row, (text, other) in enumerate(zip(texts, canonical, strict=True)):
+            if text != other:
+                # The two spellings have one decomposition, in which a boundary has one place.
+                own = spans[:, firsts[row] : firsts[row + 1]]
+                own[:] = np.searchsorted(_decomposed_offsets(text), _decomposed_offsets(other)[own])
+        filled = spans[0] < spans[1]
+        made = pa.StructArray.from_arrays([*spans[:, filled].astype(np.int32)], fields=[*SPANS.value_type])
+        return lists_of(made, np.bincount(rows[filled], minlength=len(texts)))
 
-    def _moses_spans(self, text: str, offset: int) -> list[tuple[int, int]]:
-        # Moses splits a stand-in of the same length, free of what it would drop, rewrite or wrongly cut off.
-        # It spells an ellipsis with "DOT" while it works.
-        stand_in = text.replace("DOT", "DOX").translate(self._stand_ins)
-        words = stand_in.split()
-        # Between runs of an unspaced script there is mostly a lone punctuation mark.
-        if len(words) > 1 or (words and len(words[0]) > 1):
-            words = self._moses.tokenize(stand_in, escape=False)
-            # Unlike sacremoses, Moses splits off the last full stop even after an abbreviation.
-            if words[-1].endswith(".") and words[-1].strip("."):
-                words[-1:] = words[-1][:-1], "."
-        return spans_of(stand_in, words, offset)
-
-
-class _StandIns(dict[int, str]):
-    """A table for `str.translate`, filled as characters turn up, that makes Moses keep a word in one piece."""
-
-    def __init__(self, known: str) -> None:
-        super().__init__(dict.fromkeys(map(ord, _INVISIBLE_SPACES), " "))
-        self._known = known
-
-    def __missing__(self, code: int) -> str:
-        character = chr(code)
-        in_word = unicodedata.category(character).startswith(("L", "M", "Nd", "Cf", "Cc")) and not character.isspace()
-        self[code] = _LETTER if in_word and character not in self._known else character
-        return self[code]
+    def _composed_spans(self, texts: list[str], bounds: Integers) -> tuple[Integers, Integers]:
+        """The words' starts and stops in the texts laid end to end."""
+        whole = "".join(texts)
+        codes = np.frombuffer(whole.encode("utf-32-le", "surrogatepass"), np.uint32)
+        edges: list[int] = []
+        inner: list[int] = []
+        for row in np.unique(np.searchsorted(bounds, _places_of(_SIGNS_BEYOND_MOSES, codes), "right") - 1).tolist():
+            offset = int(bounds[row])
+            for match in _BEYOND_MOSES.finditer(texts[row]):
+                start = offset + match.start()
+                edges += start, offset + match.end()
+                if script := match.lastgroup:
+                    segment = self._own.cuts if self._own and self._own.script == script else _icu
+                    inner += [start + cut for cut in segment(match[script])]
+        cuts = np.zeros(len(codes) + 1, bool)
+        cuts[inner] = True
+        cuts[_places_of(_CLINGING, codes) if inner else []] = False
+        cuts[edges] = cuts[bounds] = True
+        stretches = np.sort(np.concatenate([bounds[:-1], bounds[1:], np.array(edges, np.int64)])).reshape(-1, 2)
+        spaces = self._moses.cut(codes, stretches, cuts)
+        cuts[:-1] |= spaces
+        places = np.flatnonzero(cuts)
+        words = np.flatnonzero(~spaces[places[:-1]])
+        return places[words], places[words + 1]
 
 
-def _decomposed_offsets(text: str) -> list[int]:
-    return [0, *accumulate(len(unicodedata.normalize("NFD", character)) for character in text)]
+def words_at(texts: Sequence[str], spans: pa.ListArray) -> pa.ListArray:
+    """The words that stand at each text's spans."""
+    data = "".join(texts).encode()
+    characters = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) & 0xC0 != 0x80), len(data))
+    counts = lengths_of(spans)
+    offsets = np.repeat(starts_of(np.fromiter(map(len, texts), np.int64, len(texts))), counts)
+    edges = np.append(characters[(np.stack(spans.flatten().flatten()) + offsets).T.ravel()], len(data))
+    # Every other string is what stands between two words.
+    strings = pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges.astype(np.int32)), pa.py_buffer(data))
+    return lists_of(strings.take(np.arange(0, len(strings), 2)), counts)
 
 
-def _has_letter(text: str) -> bool:
-    return any(map(str.isalpha, text))
+def _places_of(pattern: regex.Pattern, codes: NDArray[np.uint32]) -> Integers:
+    """Where the characters stand that match. None of them is ASCII."""
+    places = np.flatnonzero(codes > 0x7F)
+    found = np.bincount(codes[places]).astype(bool)
+    found[found] = [bool(pattern.match(chr(code))) for code in np.flatnonzero(found).tolist()]
+    return places[found[codes[places]]]
+
+
+def _decomposed_offsets(text: str) -> Integers:
+    return bounds_of(np.array([len(unicodedata.normalize("NFD", character)) for character in text], np.int64))
 
 
 def _base(lang: str) -> str:
@@ -173,8 +187,13 @@ def _khmercut(run: str) -> Iterable[int]:
 
 
 def _sudachi(run: str) -> Iterable[int]:
-    # A tokenizer for each call, because one can't be shared between threads.
-    return [morpheme.end() for morpheme in _sudachi_dictionary().tokenizer("A", fields=set()).tokenize(run)]
+    return [morpheme.end() for morpheme in _sudachi_tokenizer(threading.get_ident()).tokenize(run)]
+
+
+@lru_cache(maxsize=16)
+def _sudachi_tokenizer(thread: int) -> Any:
+    """One can't be shared between threads."""
+    return _sudachi_dictionary().tokenizer("A", fields=set())
 
 
 @cache
