@@ -6,6 +6,7 @@ import pyarrow as pa
 from benchmarks.speed.__main__ import NTREX, REAL
 from benchmarks.speed.measure import timed
 from benchmarks.speed.workload import read_pairs, settings_for, stand_in
+from wordqe.workers.filtering.sentences import tokenizer_of
 from wordqe.workers.labels.splitting import split_words
 from wordqe.workers.nn.batches import lengths_of
 from wordqe.workers.nn.device import best_precision
@@ -36,7 +37,7 @@ def rate(work, tokens):
 
 def measure(worker, settings, sources, references):
     rows = pa.table({"src": sources, "mt": [*map(stand_in, references)], "ref": references})
-    tokens = pa.chunked_array([worker.scorer(settings).tokenize(sources + references)])
+    tokens = pa.chunked_array([tokenizer_of(settings.similarity)(pa.array(sources + references))])
 
     def label(count):
         return worker.labeller(settings)(split_words(rows[:count], settings), settings)

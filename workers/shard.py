@@ -20,6 +20,7 @@ from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, Reason, carried_colum
 from ..schemas.settings import Settings
 from ..schemas.thresholds import SelfMatch
 from .filtering.language import check_rows, check_scripts
+from .filtering.sentences import encode_pairs
 from .filtering.similarity import Similarity, check_similarity
 from .labels import judge
 from .labels.joint import joiner_for
@@ -27,7 +28,7 @@ from .labels.labeller import WordLabeller
 from .labels.self_match import self_match
 from .labels.spans import with_spans
 from .labels.splitting import split_words
-from .nn.batches import Progress, lengths_of
+from .nn.batches import Progress
 from .nn.device import DTYPES, best_device
 from .nn.kernels import slow_path
 from .nn.linear import Arithmetic
@@ -108,8 +109,9 @@ class ShardWorker:
             return
         with self._turn:
             check(settings)
-            stages = [encode_sources, split_words] if settings.translator else [split_words]
-            self.pool.start([check_rows, *stages] if settings.language_filter else stages, settings)
+            wanted = {check_rows: settings.language_filter, encode_sources: settings.translator}
+            wanted |= {encode_pairs: settings.similarity, split_words: True}
+            self.pool.start([stage for stage, needed in wanted.items() if needed], settings)
             # All before the first search, whose cache takes most of the memory that is left.
             if settings.similarity:
                 self.scorer(settings)
@@ -119,9 +121,9 @@ class ShardWorker:
             self._loaded = settings
 
     def similarity(self, sources: list[str], references: list[str], settings: Settings) -> npt.NDArray[np.float32]:
+        rows = self.pool.run(encode_pairs, pa.table({"src": sources, "ref": references}), settings, ["src", "ref"])
         with self._turn:
-            scorer = self.scorer(settings)
-            return scorer(scorer.tokenize(sources), scorer.tokenize(references))
+            return self.scorer(settings)(rows["src_ids"].combine_chunks(), rows["ref_ids"].combine_chunks())
 
     def match_itself(self, sources: list[str], references: list[str], settings: Settings) -> SelfMatch | None:
         """How the references are labelled as their own translations; None if none of them can be."""
@@ -149,20 +151,17 @@ class ShardWorker:
     def _filter(self, shard: "_Sieve", settings: Settings) -> None:
         # The opposite direction of a pair brings the similarities that it has found.
         known = np.array(shard.rows["similarity"].is_valid(), bool) & bool(settings.translator)
-        scorer, scored, shard.rows = self.scorer(settings), shard.rows.filter(known), shard.rows.filter(~known)
+        scored = shard.rows.filter(known)
         with shard.stage("tokenize"):
-            src, ref = (scorer.tokenize(shard.rows[side].to_pylist()) for side in ("src", "ref"))
-            fits = np.maximum(lengths_of(src), lengths_of(ref)) <= scorer.longest
-            shard.keep_where(fits, Reason.TOO_LONG)
-        ids = {"src_ids": src.filter(fits), "ref_ids": ref.filter(fits)}
+            shard.keep(self.pool.run(encode_pairs, shard.rows.filter(~known), settings, ["src", "ref"]))
 
         def score(rows: pa.Table, settings: Settings, report: Progress) -> pa.Table:
             cosines = self.scorer(settings)(rows["src_ids"].combine_chunks(), rows["ref_ids"].combine_chunks(), report)
             finite = np.isfinite(cosines)
             scored = with_columns(rows, similarity=pa.array(cosines, mask=~finite), reason=reason_unless(finite))
-            return scored.drop_columns([*ids])
+            return scored.drop_columns(["src_ids", "ref_ids"])
 
-        shard.keep(self._on_device(shard, "filter", lambda _: score, with_columns(shard.rows, **ids), settings))
+        shard.keep(self._on_device(shard, "filter", lambda _: score, shard.rows, settings))
         if len(scored):
             shard.rows = pa.concat_tables([scored, shard.rows], promote_options="default").sort_by("place")
         cosines = np.array(shard.rows["similarity"], np.float64)

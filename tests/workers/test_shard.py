@@ -16,6 +16,7 @@ from tests.settings import tiny_settings
 from wordqe.schemas.columns import DATA, REJECTS, STAGED
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.settings import Model
+from wordqe.workers.filtering.sentences import tokenizer_of
 from wordqe.workers.labels.joint import Joiner
 from wordqe.workers.shard import ShardWorker
 from wordqe.workers.text import children
@@ -132,7 +133,7 @@ def test_the_bare_space_is_dropped_only_where_words_have_no_spaces():
 def test_shards_in_flight_together_with_child_processes_give_the_same_rows(worker, monkeypatch):
     settings, shards = tiny_settings(), [staged(tiny.pairs(40, seed)) for seed in range(3)]
     expected = [worker.process(shard, settings).data for shard in shards]
-    monkeypatch.setattr(children, "_CHUNK_ROWS", 15)
+    monkeypatch.setattr(children, "_FEWEST_ROWS", 15)
     monkeypatch.setattr(worker.pool, "processes", worker.pool.processes or 1)
     with ThreadPoolExecutor(3) as lanes:
         assert [result.data for result in lanes.map(worker.process, shards, [settings] * 3)] == expected
@@ -145,7 +146,8 @@ def poisoned(stage, word, precisions):
     for precision in precisions:
         settings = tiny_settings(precision=precision)
         model = getattr(worker, method)(settings)
-        subwords = {"filter": worker.scorer, "translate": prompt_for, "label": Joiner}[stage](settings).subwords
+        readers = {"filter": lambda one: tokenizer_of(one.similarity), "translate": prompt_for, "label": Joiner}
+        subwords = readers[stage](settings).subwords
         stack = model.decoder.network.encoder if stage == "translate" else getattr(model, "encoder", model).stack
         with torch.inference_mode():
             object.__setattr__(stack, "embeddings", stack.embeddings.clone())

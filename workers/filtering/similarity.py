@@ -1,12 +1,11 @@
 """The cosine between a source and its reference under a sentence-transformers model, LaBSE by default."""
 
-from collections.abc import Sequence
-from typing import cast
+import json
+from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch.nn.functional import cosine_similarity
 
@@ -17,8 +16,7 @@ from ..nn.batches import Packed, Progress, TokenBudget, lengths_of
 from ..nn.device import upload
 from ..nn.families import ENCODERS, check_architecture, position_count
 from ..nn.linear import Arithmetic
-from ..nn.snapshots import MODULE_LIST, MODULES, TOKENIZER, WEIGHTS
-from ..text.subwords import Subwords
+from ..nn.snapshots import MODULE_LIST, MODULES
 
 
 def check_similarity(model: Model) -> None:
@@ -33,36 +31,22 @@ class Similarity:
 
     @torch.inference_mode()
     def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
-        from sentence_transformers import SentenceTransformer
-
         check_similarity(model)
-        # Loaded apart, because sentence-transformers would fill in missing weights at random.
         network = hub.weights("AutoModel", model, add_pooling_layer=False)
-        body, *head = hub.load(
-            model,
-            [TOKENIZER, WEIGHTS, MODULES],
-            lambda folder: SentenceTransformer(str(folder), device="cpu", local_files_only=True),
-        )
+        head = hub.load(model, [MODULES], _head)
         self.device, self.budget = arithmetic.device, TokenBudget(arithmetic.device)
         self.stack = architectures.encoder(network, arithmetic)
         self.head = torch.nn.Sequential(*head).float().to(self.device).eval()
         self.first_only = getattr(head[0], "pooling_mode", None) == "cls"
-        self.subwords = Subwords(body.tokenizer)
-        self.longest = min(cast(int, body.max_seq_length), position_count(network.config))
-
-    def tokenize(self, texts: Sequence[str]) -> pa.ListArray:
-        tokenizer = self.subwords.tokenizer
-        first, last = [tokenizer.cls_token_id], [tokenizer.sep_token_id]
-        return pa.array([first + ids + last for ids in self.subwords(texts)], pa.list_(pa.int32()))
 
     @torch.inference_mode()
     def __call__(
         self, sources: pa.ListArray, references: pa.ListArray, progress: Progress | None = None
     ) -> npt.NDArray[np.float32]:
-        """Cosines of tokenized pairs. Only the first `longest` tokens of a side count."""
+        """Cosines of pairs that `encode_pairs` has tokenized."""
         if not len(sources):
             return np.empty(0, np.float32)
-        texts = pc.list_slice(pa.concat_arrays([sources, references]), 0, self.longest)
+        texts = pa.concat_arrays([sources, references])
         batches = self.budget.map(lambda batch: self._embed(texts.take(batch)), lengths_of(texts), progress)
         order, vectors = zip(*batches, strict=True)
         restored = torch.cat(vectors)[upload(np.concatenate(order).argsort(), self.device)]
@@ -79,3 +63,12 @@ class Similarity:
             features = {"token_embeddings": padded, "attention_mask": mask.long()}
         vectors: torch.Tensor = self.head(features)["sentence_embedding"]
         return vectors
+
+
+def _head(folder: Path) -> list[torch.nn.Module]:
+    """The modules that follow the network. Loading the whole model would read its weights and tokenizer again."""
+    from sentence_transformers.sentence_transformer import modules
+
+    _, *listed = json.loads((folder / "modules.json").read_bytes())
+    kinds = [getattr(modules, one["type"].rpartition(".")[2]) for one in listed]
+    return [kind.load(str(folder), one["path"], local_files_only=True) for kind, one in zip(kinds, listed, strict=True)]

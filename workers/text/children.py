@@ -1,5 +1,6 @@
 """Runs text stages in child processes. In a thread they would hold the GIL, and the GPU would wait for its steps."""
 
+import gc
 import os
 import signal
 import sys
@@ -18,14 +19,17 @@ TextStage = Callable[[pa.Table, Settings], pa.Table]
 
 # Jobs in flight beside a GPU: one on it, one in text work, and one ready for its turn.
 GPU_LANES = 3
-_CHUNK_ROWS = 500
-# Text work takes a server's core over a millisecond a pair, and an H100 takes under a third of that.
-_MOST_PROCESSES = 8
+# A stage does each distinct word's work once in a chunk, so large chunks are cheaper.
+_FEWEST_ROWS, _MOST_ROWS = 500, 2500
+# Text work for an H100 keeps one or two cores busy. Each process holds about a gigabyte.
+_MOST_PROCESSES = 4
+# Where cores are few, the thread that feeds the GPU goes first.
+_NICENESS = 4
 _SWITCH_SECONDS = 2e-4
 
 
 class TextPool:
-    """Runs text stages in a child process for each core beside a GPU, and in the caller beside a busy CPU."""
+    """Runs text stages in child processes beside a GPU, and in the caller beside a busy CPU."""
 
     def __init__(self, on_gpu: bool, cores: int | None = None) -> None:
         """Sizes the pool. `cores` are the caller's share of the machine; by default, all that this process may use."""
@@ -44,12 +48,14 @@ class TextPool:
     def run(self, stage: TextStage, rows: pa.Table, settings: Settings, reads: list[str]) -> pa.Table:
         """Run the stage on the columns that it `reads`, and return the rows with the columns that it makes."""
         given = rows.select(reads)
-        if not self.processes or len(rows) <= _CHUNK_ROWS:
+        # A few rows are not worth starting the children for.
+        if not self.processes or not len(rows) or (self._executor is None and len(rows) <= _FEWEST_ROWS):
             made = stage(given, settings)
         else:
+            count = max(-(-len(rows) // _MOST_ROWS), min(self.processes, -(-len(rows) // _FEWEST_ROWS)))
+            chunks = np.array_split(np.arange(len(rows)), count)
             # `take` copies: a slice would be pickled with the whole of its parent.
-            chunks = (range(at, min(at + _CHUNK_ROWS, len(rows))) for at in range(0, len(rows), _CHUNK_ROWS))
-            jobs = [self._started().submit(stage, given.take(np.array(chunk)), settings) for chunk in chunks]
+            jobs = [self._started().submit(stage, given.take(chunk), settings) for chunk in chunks]
             made = pa.concat_tables([job.result() for job in jobs])
         return with_columns(rows, **dict(zip(made.column_names, made.columns, strict=True)))
 
@@ -73,6 +79,8 @@ class TextPool:
 def _rehearse(stages: Sequence[TextStage], settings: Settings) -> None:
     for stage in stages:
         stage(pa.table({name: ["A word."] for name in ("src", "mt", "ref")}), settings)
+    # Or else the collector would go through the libraries' objects again and again.
+    gc.freeze()
 
 
 def _begin(parent: int) -> None:
@@ -83,6 +91,7 @@ def _begin(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     # transformers imports torch for any tokenizer or configuration, unless it finds none when it is itself imported.

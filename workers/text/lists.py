@@ -46,6 +46,7 @@ def flattened(nested: pa.ListArray) -> pa.ListArray:
 def joined(*parts: pa.ListArray | Sequence[int]) -> pa.ListArray:
     """Each row's parts laid end to end. A part that is no Arrow array is the same in every row."""
     like = next(part for part in parts if isinstance(part, pa.Array))
-    every = [part if isinstance(part, pa.Array) else pa.repeat(pa.scalar(part, like.type), len(like)) for part in parts]
+    first = np.zeros(len(like), np.int64)
+    every = [part if isinstance(part, pa.Array) else pa.array([part], like.type).take(first) for part in parts]
     by_row = pa.concat_arrays(every).take(np.arange(len(parts) * len(like)).reshape(len(parts), len(like)).T.ravel())
     return flattened(lists_of(by_row, np.full(len(like), len(parts))))

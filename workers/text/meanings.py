@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .words import _base as base_language
+from .words import base_language
 
 LISTS = Path(__file__).with_name("meanings.toml")
 _LONGEST_ENDING = 4

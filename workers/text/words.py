@@ -52,7 +52,7 @@ SPANS = DATA.field("mt_spans").type
 
 def unspaced(lang: str) -> bool:
     """Whether the language is written without spaces between its words."""
-    return _base(lang) in _UNSPACED_LANGUAGES
+    return base_language(lang) in _UNSPACED_LANGUAGES
 
 
 def in_unspaced_script(word: str) -> bool:
@@ -80,7 +80,7 @@ def spans_of(text: str, words: Iterable[str], offset: int = 0) -> list[tuple[int
 
 def splitter_version(lang: str) -> str:
     """Names the rules and the libraries that decide this language's words."""
-    own = _SEGMENTERS.get(_base(lang))
+    own = _SEGMENTERS.get(base_language(lang))
     libraries = ("sacremoses", "icu4py", *(own.libraries if own else ()))
     return ", ".join([f"rules {_RULES_VERSION}", *(f"{name} {version(name)}" for name in libraries)])
 
@@ -91,7 +91,7 @@ class Splitter:
     def __init__(self, lang: str) -> None:
         from .moses import Moses
 
-        self._own, self._moses = _SEGMENTERS.get(_base(lang)), Moses(_base(lang))
+        self._own, self._moses = _SEGMENTERS.get(base_language(lang)), Moses(base_language(lang))
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Each word's start and exclusive stop, in code points. Canonically equal texts have equal words."""
@@ -164,7 +164,7 @@ def _decomposed_offsets(text: str) -> Integers:
     return bounds_of(np.array([len(unicodedata.normalize("NFD", character)) for character in text], np.int64))
 
 
-def _base(lang: str) -> str:
+def base_language(lang: str) -> str:
     return lang.replace("_", "-").partition("-")[0].lower()
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -102,7 +103,8 @@ class Prompt:
         ids = [token for token in output if token not in self.targets.control]
         readable = [token for token in ids if token in self.targets.known]
         text = self.targets.text(readable)
-        repeated = _repeated(ids)
+        # Two thirds of such a stretch say again what came before, and most outputs have too few pairs that do.
+        repeated = _repeated(ids) if len(ids) - len({*pairwise(ids)}) >= 2 * _LOOP_SUBWORDS // 3 else 0
         # A source may repeat itself too, as in a row of dots or a chant.
         if repeated >= _LOOP_SUBWORDS and (not ended or repeated > 2 * _repeated(source)):
             return Translation(text, Reason.MT_LOOP)

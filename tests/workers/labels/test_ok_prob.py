@@ -116,7 +116,7 @@ def test_one_pass_gives_each_layer_in_any_order(worker, settings, tiny_encoder, 
     join, ids, spans = joiner_for(settings), [0], {}
     for side in order.split("-"):
         for word in row[f"{side}_words"]:
-            spans.setdefault(side, []).append(slice(len(ids), len(ids := ids + join.target(word))))
+            spans.setdefault(side, []).append(slice(len(ids), len(ids := ids + join.subwords.of_word(word, True))))
         ids.append(join.separator)
     with torch.no_grad():
         states = AutoModel.from_pretrained(tiny_encoder)(torch.tensor([ids]), output_hidden_states=True).hidden_states

@@ -16,6 +16,7 @@ from wordqe.pipeline.verify import verify
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.recipe import Choices
 from wordqe.schemas.settings import DEFAULT_ENCODER, DEFAULT_SIMILARITY, DEFAULT_TRANSLATOR, Model, Settings
+from wordqe.workers.filtering.sentences import SentenceTokenizer, tokenizer_of
 from wordqe.workers.filtering.similarity import Similarity
 from wordqe.workers.labels import joint
 from wordqe.workers.nn import hub, snapshots
@@ -33,7 +34,7 @@ def repositories():
 
 def forget():
     """As a new process would."""
-    for remembered in snapshots.current_commit, snapshots._answered, prompts.prompt_for, joint.joiner_for:
+    for remembered in snapshots.current_commit, snapshots._answered, prompts.prompt_for, joint.joiner_for, tokenizer_of:
         remembered.cache_clear()
 
 
@@ -129,7 +130,8 @@ def test_a_newer_commit_without_weights_does_not_hide_a_whole_one(server, reposi
 @pytest.mark.parametrize("file", ["tokenizer_config.json", "sentence_bert_config.json", "2_Dense/model.safetensors"])
 def test_a_half_filled_cache_is_completed_or_refused(server, tmp_path, file, listed):
     def load():
-        Similarity(pinned(server).similarity, Arithmetic(torch.device("cpu"), torch.float32))
+        Similarity(model := pinned(server).similarity, Arithmetic(torch.device("cpu"), torch.float32))
+        SentenceTokenizer(model)
 
     load()
     path = cached(tmp_path, DEFAULT_SIMILARITY, f"snapshots/*/{file}")

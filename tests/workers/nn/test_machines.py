@@ -21,6 +21,7 @@ from wordqe.pipeline.executor.pool import Pool
 from wordqe.schemas.columns import with_columns
 from wordqe.schemas.recipe import Resources
 from wordqe.training.engine.processes import Processes
+from wordqe.workers.filtering.sentences import encode_pairs
 from wordqe.workers.labels.splitting import split_words
 from wordqe.workers.nn import linear
 from wordqe.workers.nn.device import best_device, best_precision
@@ -178,13 +179,13 @@ def test_plain_kernels_keep_a_row_that_is_not_numbers_to_itself():
 def test_text_processes_follow_the_actors_cores(monkeypatch):
     monkeypatch.setattr(children, "cpu_count", lambda: 64)
     monkeypatch.setattr(sys, "setswitchinterval", lambda _: None)
-    assert [children.TextPool(True, cores).processes for cores in (1, 3, 20, None)] == [1, 3, 8, 8]
+    assert [children.TextPool(True, cores).processes for cores in (1, 3, 20, None)] == [1, 3, 4, 4]
     assert children.TextPool(False, 4).processes == 0
 
 
 @pytest.mark.slow
 def test_text_processes_give_the_same_rows_without_torch(monkeypatch, capfd):
-    monkeypatch.setattr(children, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(children, "_FEWEST_ROWS", 2)
     monkeypatch.setattr(sys, "setswitchinterval", lambda _: None)
     english, german = zip(*tiny.pairs(4), strict=True)
     with closing(children.TextPool(True, 1)) as pool:
@@ -193,7 +194,7 @@ def test_text_processes_give_the_same_rows_without_torch(monkeypatch, capfd):
             rows = pa.table({"src": english, "mt": german, "ref": german})
             ids = encode_sources(rows, settings)["source_ids"]
             rows = with_columns(rows, source_ids=ids, output_ids=ids)
-            for stage in encode_sources, read_translations, split_words:
+            for stage in encode_sources, read_translations, encode_pairs, split_words:
                 made = pool.run(stage, rows, settings, rows.column_names)
                 assert made == children.TextPool(False).run(stage, rows, settings, rows.column_names)
         modules = pool._executor.submit(lambda: [*sys.modules]).result()

@@ -1,3 +1,4 @@
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -6,10 +7,11 @@ from functools import cache
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sacremoses import MosesTokenizer
 from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
 from benchmarks.labels import word_agreement
-from wordqe.workers.text.words import Splitter, splitter_version, unspaced
+from wordqe.workers.text.words import Splitter, splitter_version, unspaced, words_at
 
 splitter = cache(Splitter)
 INVISIBLE_SPACES = "\u200b\ufeff\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
@@ -83,6 +85,32 @@ AWKWARD = [*".,'` -1aA\x00\x1c\u200b\u200c\u200d\u0301\ufe0f\ud800❤🇩猫𠮷
 @given(st.lists(st.sampled_from(AWKWARD) | st.characters(), max_size=30).map("".join))
 def test_every_character_but_the_spaces_is_in_one_word(lang, text):
     assert_lossless(lang, text)
+
+
+@cache
+def library(lang):
+    moses = MosesTokenizer(lang)
+    moses.islower, moses.isanyalpha = str.islower, lambda text: any(map(str.isalpha, text))  # as its own, but quick
+    return moses
+
+
+@pytest.mark.parametrize("lang", ["en", "fr", "de"])
+def test_words_are_those_of_sacremoses(lang):
+    rng, parts = random.Random(0), [*"...,,,''''   `-1sAaé$(½\t", "No", "Mr", "Art", "z.B"]
+    texts = ["".join(rng.choices(parts, k=rng.randrange(14))) for _ in range(3000)]
+    for text, found in zip(texts, words_at(texts, splitter(lang)(texts)).to_pylist(), strict=True):
+        expected = library(lang).tokenize(text, escape=False)
+        if expected and expected[-1].endswith(".") and expected[-1].strip("."):
+            expected[-1:] = expected[-1][:-1], "."
+        assert found == expected, text
+
+
+@pytest.mark.parametrize("lang", ["en", "zh"])
+def test_a_text_has_the_same_words_whatever_stands_beside_it(lang):
+    rng, parts = random.Random(0), [part for part in AWKWARD if part != "\ud800"]
+    texts = ["".join(rng.choices(parts, k=rng.randrange(6))) for _ in range(500)]
+    assert words_at(texts, splitter(lang)(texts)).to_pylist() == [words(lang, text) for text in texts]
+    assert words_at([], splitter(lang)([])).to_pylist() == []
 
 
 @pytest.mark.parametrize(("lang", "unit"), [("ja", "ア"), ("ja", "\u0301"), ("zh", "猫"), ("th", "ก"), ("en", ".")])
