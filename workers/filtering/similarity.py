@@ -14,7 +14,7 @@ from ...schemas.settings import Model
 from ..nn import architectures, hub
 from ..nn.batches import Packed, Progress, TokenBudget, lengths_of
 from ..nn.device import upload
-from ..nn.families import ENCODERS, check_architecture, position_count
+from ..nn.families import ENCODERS, check_architecture
 from ..nn.linear import Arithmetic
 from ..nn.snapshots import MODULE_LIST, MODULES
 

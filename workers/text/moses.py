@@ -21,8 +21,8 @@ _AT_END, _AT_SPACE = -2, -1
 # The zero-width space, the byte order mark and the direction marks part words as a space does.
 _INVISIBLE_SPACES = "\u200b\ufeff\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
-# A rule is what stands left of a mark, the mark, what stands right of it, and whether a space is put before it and after
-# it. Rules are applied in turn, and as in a regular expression, two matches of one never share a character.
+# A rule is what stands left of a mark, the mark, what stands right of it, and whether a space is put before and after it.
+# Rules are applied in turn, and as in a regular expression, two matches of one never share a character.
 _Rule = tuple[int, int, int, bool, bool]
 _COMMON: list[_Rule] = [
     (_ANY, _SYMBOL, _ANY, True, True),
@@ -180,6 +180,10 @@ def _apply(rule: Integers, kinds: Kinds, text: Integers, length: int, spaced: In
 def _is_among(word: NDArray[np.uint32], words: NDArray[np.uint32]) -> bool:
     if len(word) <= words.shape[1] and word[-1]:
         for row in range(len(words)):
-            if words[row, 0] == word[0] and (words[row, : len(word)] == word).all() and not words[row, len(word) :].any():
+            if (
+                words[row, 0] == word[0]
+                and (words[row, : len(word)] == word).all()
+                and not words[row, len(word) :].any()
+            ):
                 return True
     return False

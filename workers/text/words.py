@@ -157,7 +157,7 @@ def _places_of(pattern: regex.Pattern, codes: NDArray[np.uint32]) -> Integers:
     places = np.flatnonzero(codes > 0x7F)
     found = np.bincount(codes[places]).astype(bool)
     found[found] = [bool(pattern.match(chr(code))) for code in np.flatnonzero(found).tolist()]
-    return places[found[codes[places]]]
+    return places.compress(found[codes[places]])
 
 
 def _decomposed_offsets(text: str) -> Integers:
