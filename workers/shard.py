@@ -107,18 +107,17 @@ class ShardWorker:
         """Load now what `process` would load when it is first called."""
         if settings == self._loaded:
             return
-        with self._turn:
+        wanted = {check_rows: settings.language_filter, encode_sources: settings.translator}
+        wanted |= {encode_pairs: settings.similarity, split_words: True}
+        with self._turn, self.pool.preparing([stage for stage, needed in wanted.items() if needed], settings):
             check(settings)
-            wanted = {check_rows: settings.language_filter, encode_sources: settings.translator}
-            wanted |= {encode_pairs: settings.similarity, split_words: True}
-            self.pool.start([stage for stage, needed in wanted.items() if needed], settings)
             # All before the first search, whose cache takes most of the memory that is left.
             if settings.similarity:
                 self.scorer(settings)
             self.labeller(settings)
             if settings.translator:
                 self.translator(settings)
-            self._loaded = settings
+        self._loaded = settings
 
     def similarity(self, sources: list[str], references: list[str], settings: Settings) -> npt.NDArray[np.float32]:
         rows = self.pool.run(encode_pairs, pa.table({"src": sources, "ref": references}), settings, ["src", "ref"])

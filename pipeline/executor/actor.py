@@ -24,6 +24,7 @@ from ...workers.dataset.histograms import histograms
 from ...workers.dataset.store import StorageError, Store, one_line
 from ...workers.stages import Stages
 from ..output import commits
+from .collector import collect_sparingly
 from .limits import give_back_memory
 from .site import Site
 
@@ -79,6 +80,7 @@ class ShardActor:
         return guarded(lambda: method(self, *arguments, **named))
 
     def start(self, site: Site | None, threads: int, gpu: bool) -> Device:
+        collect_sparingly()
         if site:
             site.check()
         # Both are read when torch is imported.

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ...schemas.errors import WordqeError
-from ...schemas.settings import Settings
+from ...schemas.settings import Model, Settings
 from ..nn.families import ENCODERS, check_architecture, position_count
 from ..nn.hub import pretrained
 from ..text.lists import flattened, joined, lengths_of, lists_of
@@ -27,6 +27,12 @@ def joiner_for(settings: Settings) -> "Joiner":
     return Joiner(settings)
 
 
+@lru_cache(maxsize=2)
+def _tokenizer_of(encoder: Model) -> Any:
+    """Loading takes over a second, and a build's settings change with its precision, threshold and pair."""
+    return pretrained("AutoTokenizer", encoder)
+
+
 class Joiner:
     """Joins rows' words into the encoder's subword ids. Making one checks that the encoder can do the job."""
 
@@ -35,7 +41,7 @@ class Joiner:
         check_architecture(name, config, ENCODERS)
         if settings.layer > config.num_hidden_layers:
             raise WordqeError(f"{name} has {config.num_hidden_layers} layers, so --layer can't be {settings.layer}")
-        tokenizer = pretrained("AutoTokenizer", settings.encoder)
+        tokenizer = _tokenizer_of(settings.encoder)
         self.subwords, self.longest = Subwords(tokenizer), position_count(config)
         self.order = settings.order.split("-")
         self.first, self.separator = tokenizer.cls_token_id, tokenizer.sep_token_id

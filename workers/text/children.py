@@ -6,7 +6,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -40,10 +41,15 @@ class TextPool:
         self._executor: ProcessPoolExecutor | None = None
         self._lock = threading.Lock()
 
-    def start(self, stages: Sequence[TextStage], settings: Settings) -> None:
-        """Have the children load what these stages need now, while the caller loads its models."""
-        for _ in range(self.processes):
-            self._started().submit(_rehearse, stages, settings)
+    @contextmanager
+    def preparing(self, stages: Sequence[TextStage], settings: Settings) -> Iterator[None]:
+        """Loads what these stages need. The children do that while the caller loads its models."""
+        jobs = [self._started().submit(_rehearse, stages, settings) for _ in range(self.processes)]
+        yield
+        for job in jobs:
+            job.result()
+        if not jobs:
+            _rehearse(stages, settings)
 
     def run(self, stage: TextStage, rows: pa.Table, settings: Settings, reads: list[str]) -> pa.Table:
         """Run the stage on the columns that it `reads`, and return the rows with the columns that it makes."""
@@ -79,8 +85,6 @@ class TextPool:
 def _rehearse(stages: Sequence[TextStage], settings: Settings) -> None:
     for stage in stages:
         stage(pa.table({name: ["A word."] for name in ("src", "mt", "ref")}), settings)
-    # Or else the collector would go through the libraries' objects again and again.
-    gc.freeze()
 
 
 def _begin(parent: int) -> None:
@@ -91,6 +95,8 @@ def _begin(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    # A full collection walks all the objects of transformers.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

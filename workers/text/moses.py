@@ -21,7 +21,7 @@ _AT_END, _AT_SPACE = -2, -1
 # The zero-width space, the byte order mark and the direction marks part words as a space does.
 _INVISIBLE_SPACES = "\u200b\ufeff\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
-# A rule is what stands left of a mark, the mark, what stands right of it, and whether a space is put before and after it.
+# A rule is what stands left of a mark, the mark, what stands right of it, and whether it gets a space before and after.
 # Rules are applied in turn, and as in a regular expression, two matches of one never share a character.
 _Rule = tuple[int, int, int, bool, bool]
 _COMMON: list[_Rule] = [

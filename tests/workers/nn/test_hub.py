@@ -36,6 +36,7 @@ def forget():
     """As a new process would."""
     for remembered in snapshots.current_commit, snapshots._answered, prompts.prompt_for, joint.joiner_for, tokenizer_of:
         remembered.cache_clear()
+    joint._tokenizer_of.cache_clear()
 
 
 def point_at(url, monkeypatch):
