@@ -66,6 +66,16 @@ def test_a_tied_output_layer_must_equal_the_embeddings(architecture, tmp_path):
         translator(with_layer(2))
 
 
+def test_a_tied_model_in_the_old_format_is_read_once(tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny.checkpoint("m2m100"), tmp_path / "model")
+    weights, read, load = load_file(folder / "model.safetensors"), [], torch.load
+    (folder / "model.safetensors").unlink()
+    torch.save(weights, folder / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    monkeypatch.setattr(torch, "load", lambda file, **options: read.append(file) or load(file, **options))
+    assert translator(Model(name=str(folder))).lm_head.weight.equal(weights["model.shared.weight"])
+    assert len(read) == 1
+
+
 def test_an_untied_t5_that_was_saved_again_keeps_its_output_layer(tmp_path):
     (network := translator(Model(name=str(tiny.checkpoint("t5-gated"))))).save_pretrained(tmp_path)
     again = translator(Model(name=str(tmp_path)))
