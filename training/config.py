@@ -15,7 +15,7 @@ from ..schemas.settings import DEFAULT_TRANSLATOR, Precision
 DEFAULT_BACKBONE = "microsoft/infoxlm-large"
 ALIGNMENT_ENCODER = "google-bert/bert-base-multilingual-cased"
 
-Method = Literal["tagging", "alignment", "cascade", "joint", "mean-teacher", "pseudo-labelling"]
+Method = Literal["tagging", "alignment", "cascade", "joint", "mean-teacher", "pseudo-labelling", "judge"]
 Side = Literal["mt", "gap", "source"]
 ALIGNING = ("alignment", "cascade", "joint")
 TAUGHT = ("mean-teacher", "pseudo-labelling")
@@ -26,6 +26,7 @@ _ONLY_FOR = {
     "alignment_epochs": ("cascade",),
     "unlabelled_batch_size": ("mean-teacher",),
     "confidence": ("pseudo-labelling",),
+    "planted": ("judge",),
 }
 _SOURCES = ("train", "dev", "unlabelled")
 _MODELS = ("encoder", "link_encoder", "translator")
@@ -59,7 +60,7 @@ class Schedule(ConfigFile):
     warmup: float = Field(default=0, ge=0, lt=1, description="The share of training over which the rate rises")
     decay: bool = Field(default=False, description="Whether the rate then falls in a line to zero")
     precision: Precision | None = Field(default=None, description="By default, the best that the device has")
-    pass_tokens: int = Field(default=4096, ge=1, description="Subwords in one pass; a step adds up its passes")
+    pass_tokens: int | None = Field(default=None, ge=1, description="Subwords in a pass; by default, by the device")
     checkpoint_steps: int = Field(default=500, ge=1)
 
     @model_validator(mode="before")
@@ -74,7 +75,7 @@ class DataSource(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     path: str = Field(min_length=1)
-    pairs: Annotated[tuple[str, ...], _ONE_OR_MORE] = Field(default=(), description="Of a dataset; by default, all")
+    pairs: Annotated[tuple[str, ...], _ONE_OR_MORE] = Field(default=(), description="Of a dataset, or a file's one")
     skip: int = Field(default=0, ge=0, description="Leave out the first rows of each pair")
     limit: int | None = Field(default=None, ge=1, description="Take only this many of each pair")
     links: str | None = Field(default=None, description="A line of i-j source-MT links for each sentence")
@@ -99,6 +100,11 @@ class Config(Schedule):
     head: Literal["classification", "regression"] | None = Field(default=None, description="By default, by the labels")
     sides: Annotated[tuple[Side, ...], _ONE_OR_MORE] = Field(default=("mt",), min_length=1)
     bad_weight: float = Field(default=3, gt=0)
+    severity_weight: float = Field(default=1, ge=0, description="Of the loss on minor against major; 0 learns none")
+    score_weight: float = Field(default=1, ge=0, description="Of the loss on the sentence's score; 0 learns none")
+    layers: int | None = Field(default=None, ge=1, description="Keep only the encoder's lowest layers")
+    frozen_layers: int | None = Field(default=None, ge=0, description="These and the embeddings are not trained")
+    head_learning_rate: float | None = Field(default=None, gt=0, description="By default, `learning_rate`")
     dropout: float = Field(default=0.1, ge=0, lt=1, description="Before the heads")
     threshold: float | None = Field(default=None, ge=0, le=1, description="By default, the best on dev")
 
@@ -121,6 +127,15 @@ class Config(Schedule):
     ramp_epochs: float = Field(default=2, gt=0)
     confidence: float = Field(default=0.8, ge=0.5, lt=1)
 
+    planted: float = Field(default=0.1, ge=0, description="Rows with a planted error, for each row that was read")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_a_judge(cls, values: Any) -> Any:
+        """Its chances are to be calibrated, and its head is a network of its own that starts from nothing."""
+        judging = isinstance(values, dict) and values.get("method") == "judge"
+        return {"bad_weight": 1, "head": "classification", "head_learning_rate": 1e-3} | values if judging else values
+
     @model_validator(mode="after")
     def _fits_its_method(self) -> Self:
         for key in sorted(self.model_fields_set):
@@ -128,6 +143,8 @@ class Config(Schedule):
                 raise ValueError(f"`{key}` is only for the method {' or '.join(_ONLY_FOR[key])}")
         if self.method in TAUGHT and not self.unlabelled:
             raise ValueError(f"{self.method} needs `unlabelled` rows")
+        if self.method == "judge" and self.sides != ("mt",):
+            raise ValueError("a judge tags only the MT's words; leave out `sides`")
         if self.method != "pseudo-labelling":
             if not self.train:
                 raise ValueError("`train` names no data; give a dataset or an MLQE-PE folder")

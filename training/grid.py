@@ -37,6 +37,7 @@ class Design(NamedTuple):
 
 _CLASSES, _VALUES = ({"head": head, "label": "ter_ok"} for head in ("classification", "regression"))
 _HARD, _SOFT = _CLASSES | {"label": "ot_ok"}, _VALUES | {"label": "ot_soft"}
+_TAGS_ALONE = {"severity_weight": 0, "score_weight": 0}
 _FILTERS = {"a": 0.5, "b": 0.7, "c": 0.9}
 DESIGNS = {
     "1": Design("pretrain", _CLASSES),
@@ -85,6 +86,7 @@ class Grid(ConfigFile):
                 f"model {name} needs `train` under [{stage}]; give it, or leave the model out of `models`"
             )
         keys = self.common | (self.finetune if stage == "finetune_ot" else {}) | getattr(self, stage) | keys
+        keys = _TAGS_ALONE | keys
         keys |= {"seed": seed, "out": Path(self.out, name, f"seed-{seed}")}
         keys |= {"encoder": earlier[-1].out} if start else {}
         try:

@@ -9,6 +9,8 @@ import torch
 
 from ..schemas.errors import WordqeError
 from ..schemas.settings import Model
+from ..workers.nn.device import DTYPES
+from ..workers.nn.trained import check_trained
 from .config import Config
 from .data.frames import Framer
 from .data.links import Linker
@@ -18,8 +20,8 @@ from .engine.loop import Loop
 from .engine.methods import Marking, MeanTeacher, PseudoLabelling, Tagging
 from .engine.processes import Processes, first_logger
 from .engine.workspace import RECORD, Outcome, Workspace, folder_of
-from .model.backbone import UsedEmbeddings
-from .model.estimator import Estimator, check_trained
+from .model.backbone import UsedEmbeddings, freeze
+from .model.estimator import Estimator
 
 _log = first_logger(__name__)
 ALIGNER = "aligner"
@@ -48,7 +50,7 @@ def train(config: Config) -> Outcome:
 def _train(config: Config, aligner: str | None = None) -> Outcome:
     if config.method == "pseudo-labelling":
         traits = check_trained(Path(config.start).expanduser())
-        if traits.marks or not {*config.sides} <= {*traits.thresholds}:
+        if traits.marks or traits.judge or not {*config.sides} <= {*traits.thresholds}:
             raise WordqeError(f"{config.start}: was not trained to tag {' and '.join(config.sides)} in one pass")
     folder = folder_of(config, aligner or "")
     data, processes = Splits(config), Processes(config.precision)
@@ -71,11 +73,13 @@ def _train(config: Config, aligner: str | None = None) -> Outcome:
 
 def _objective(config: Config, data: Splits, start: Model, link_encoder: Model | None, processes: Processes) -> Tagging:
     torch.manual_seed(config.seed)
-    estimator = Estimator(start, config.dropout).to(processes.device)
-    framer = Framer(estimator.tokenizer, estimator.longest, config.tagged)
+    estimator = Estimator(start, config.dropout, config.method == "judge", config.layers).to(processes.device)
+    framer = Framer(estimator.tokenizer, estimator.longest, config.tagged, estimator.judge)
     chunks = [[chunk for one in rows for chunk in one.chunks] for rows in (data.train, data.unlabelled) if rows]
     loaders = [Loader(each, config.shuffle_rows, config.seed) for each in chunks]
-    if sum(loader.rows for loader in loaders) <= _FEW_ROWS:
+    if config.frozen_layers is not None:
+        freeze(estimator.encoder, config.frozen_layers, DTYPES[processes.precision])
+    elif sum(loader.rows for loader in loaders) <= _FEW_ROWS:
         used = chain(framer.first, framer.separator, framer.mark, *map(framer.pieces, _words([*chain(*chunks)])))
         estimator.encoder.set_input_embeddings(UsedEmbeddings(estimator.encoder.get_input_embeddings(), used))
     if not (dev := [row for row in data.dev if framer.fits(row, config.marking)]):
@@ -84,7 +88,7 @@ def _objective(config: Config, data: Splits, start: Model, link_encoder: Model |
     known = estimator.traits if estimator.traits and estimator.traits.thresholds else None
     regression = known.regression if known else any(one.soft for one in data.train)
     regression = config.head == "regression" if config.head else regression
-    given = config, estimator, framer, loaders, dev, processes, regression
+    given = config, estimator, framer, loaders, dev, processes, regression, data.learnt
     if not config.marking:
         return _TAUGHT.get(config.method, Tagging)(*given)
     linker = Linker(link_encoder, config.link_layer, processes.device, processes.precision) if link_encoder else None
@@ -93,5 +97,5 @@ def _objective(config: Config, data: Splits, start: Model, link_encoder: Model |
 
 def _words(chunks: Sequence[Chunk]) -> Iterator[str]:
     for table in (chunk.read() for chunk in chunks):
-        for name in "src_words", "mt_words":
+        for name in "src_words", "mt_words", "ref_words":
             yield from pc.unique(pc.list_flatten(table[name])).to_pylist()

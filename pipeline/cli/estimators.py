@@ -56,7 +56,7 @@ def predict(
     encoding: flags.Encoding = None,
     limit: flags.Limit = None,
 ) -> None:
-    """Tag the words of translations, and write JSON Lines to standard output."""
+    """Tag the words of translations, mark their error spans, score them, and write JSON Lines to standard output."""
     import json
     from itertools import tee
 

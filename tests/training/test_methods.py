@@ -119,9 +119,9 @@ def test_the_alignment_loss_has_its_weight(toy, tmp_path, monkeypatch):
         _, joint = objectives(monkeypatch, toy.config(tmp_path / str(weight), method="joint", **keys))
         return [one.item() for one in joint.losses(joint.network.eval(), joint.examples(np.random.default_rng(0)))]
 
-    (tags, spans), weak = losses(1), losses(0.1)
+    (tags, _, spans), weak = losses(1), losses(0.1)
     assert spans > 0
-    assert weak == pytest.approx([tags, spans / 10])
+    assert weak == pytest.approx([tags, 0, spans / 10])
 
 
 def test_student_and_teacher_learn_planted_tags(toy, tmp_path):
@@ -149,9 +149,9 @@ def test_the_teacher_is_the_moving_average_and_agreement_weighs_more_over_two_ep
         torch.manual_seed(0)
         return [one.item() for one in method.losses(method.network, examples[16:])]
 
-    full = losses(2)[1]
+    full = losses(2)[2]
     assert full > 0
-    assert [losses(epochs) for epochs in (0, 0.5, 7)] == [[0, 0], [0, pytest.approx(full / 4)], [0, full]]
+    assert [losses(epochs) for epochs in (0, 0.5, 7)] == [[0, 0, 0], [0, 0, pytest.approx(full / 4)], [0, 0, full]]
 
 
 def test_pseudo_labelling_learns_the_teachers_planted_tags_without_reading_any(toy, tagger, tmp_path, monkeypatch):
@@ -162,7 +162,8 @@ def test_pseudo_labelling_learns_the_teachers_planted_tags_without_reading_any(t
     fit = loop.Loop.fit
 
     def forgetful(self, *given):
-        self.objective.network.heads.tags.reset_parameters()
+        # Reversed, since a head that is drawn anew may happen to follow the rules.
+        self.objective.network.heads.tags.weight.detach().mul_(-0.1)
         return fit(self, *given)
 
     monkeypatch.setattr(loop.Loop, "fit", forgetful)

@@ -1,8 +1,7 @@
-"""A row as the encoder reads it, `<s> MT </s> source </s>`, perhaps with one word between ¶ marks."""
+"""A row as the encoder reads it, `<s> MT </s> source </s>`, perhaps with a word between ¶ marks or a reference."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,10 +11,10 @@ import torch
 from torch import Tensor
 
 from ...workers.evaluation.tag_files import SIDES
+from ...workers.labels.tagger.head import Layout
+from ...workers.labels.tagger.reading import READING, Reader, Reading
 from ...workers.nn.batches import Integers, Packed, starts_of
 from ...workers.nn.device import upload
-from ...workers.text.subwords import REMEMBERED_WORDS, Subwords
-from ...workers.text.words import in_unspaced_script
 from .instances import Floats, Instance
 
 MARK = "¶"
@@ -30,8 +29,11 @@ class Frame(NamedTuple):
     sites: Integers  # [3, sites]: the side, and the two tokens, of each word or gap to tag
     places: Integers  # of the sites in the row's `targets`
     targets: Floats
+    majors: Floats  # of the sites; NaN is unknown
+    score: float
     words: Integers = _NO_TOKENS  # [2, words]: the marked one, `<s>` for none, and those of the other sentence
     span: tuple[int, int] = (UNKNOWN, UNKNOWN)  # its first and last among the words after the marked one
+    reading: Reading | None = None  # for a judge
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,11 @@ class FrameBatch:
     """Frames on the device, with their tokens counted through the whole batch."""
 
     packed: Packed
+    layout: Layout | None  # for a judge
     sites: Tensor  # [3, sites]
     targets: Tensor  # [sites]
+    majors: Tensor  # [sites]
+    scores: Tensor  # [examples]
     words: Tensor  # [2, examples, words], padded with -1
     spans: Tensor  # [examples, 2]
 
@@ -53,20 +58,26 @@ class FrameBatch:
         words = np.full((2, len(examples), max(one.words.shape[1] for one in examples)), -1)
         for number, one in enumerate(examples):
             words[:, number, : one.words.shape[1]] = one.words + starts[number]
-        parts = sites, np.concatenate([one.targets for one in examples]), words, np.array([e.span for e in examples])
-        return cls(packed, *(upload(part, device) for part in parts))
+        targets, majors = (np.concatenate([getattr(one, name) for one in examples]) for name in ("targets", "majors"))
+        scores, spans = np.array([one.score for one in examples], np.float32), np.array([one.span for one in examples])
+        readings = [one.reading for one in examples if one.reading]
+        layout = Layout.of(pa.array(readings, READING), device) if readings else None
+        parts = sites, targets, majors, scores, words, spans
+        return cls(packed, layout, *(upload(part, device) for part in parts))
 
 
 class Framer:
     """Turns rows into frames. A row's words are numbered through the MT and then the source."""
 
-    def __init__(self, tokenizer: Any, longest: int, sides: Iterable[str]) -> None:
-        subwords = Subwords(tokenizer)
-        self.pieces = lru_cache(REMEMBERED_WORDS)(lambda word: subwords.of_word(word, not in_unspaced_script(word)))
+    def __init__(self, tokenizer: Any, longest: int, sides: Iterable[str], judge: bool = False) -> None:
+        self._reader, self.judge = Reader(tokenizer), judge
+        self.pieces = self._reader.pieces
         self.first, self.separator, self.mark = [tokenizer.cls_token_id], [tokenizer.sep_token_id], self.pieces(MARK)
         self.longest, self._wanted = longest, np.isin(SIDES, [*sides])
 
     def length(self, row: Instance, marked: bool) -> int:
+        if self.judge:
+            return self._reader.length(row.mt, row.src, _reference(row))
         return sum(map(len, self._units(row))) + 2 * marked * len(self.mark)
 
     def fits(self, row: Instance, marked: bool) -> bool:
@@ -74,7 +85,11 @@ class Framer:
 
     def whole(self, row: Instance) -> Frame:
         units = self._units(row)
-        return self._example(row, units, self._bounds(units))
+        example = self._example(row, units, self._bounds(units))
+        if not self.judge:
+            return example
+        reading = self._reader(row.mt, row.src, _reference(row))
+        return example._replace(ids=reading.ids, reading=reading)
 
     def marked(self, row: Instance, word: int, random: np.random.Generator | None = None) -> Frame:
         """A frame that asks for one word's tag and span. With `random`, one of the right spans is its target."""
@@ -107,7 +122,14 @@ class Framer:
         tokens = np.hstack([bounds[:, 1 : count + 1], gaps, bounds[:, count + 2 : -1]])
         sides = np.arange(len(SIDES)).repeat([count, count + 1, len(row.src)])
         places = np.flatnonzero(self._wanted[sides] & asked)
-        return Frame([*chain(*units)], np.vstack([sides, tokens])[:, places], places, row.targets[places])
+        majors = np.full_like(row.targets, np.nan)
+        majors[:count] = np.nan if row.majors is None else row.majors
+        labels = row.targets[places], majors[places], np.nan if row.score is None else row.score
+        return Frame([*chain(*units)], np.vstack([sides, tokens])[:, places], places, *labels)
+
+
+def _reference(row: Instance) -> Sequence[str]:
+    return [] if row.ref is None else row.ref
 
 
 def _span(linked: np.ndarray, random: np.random.Generator) -> tuple[int, int]:

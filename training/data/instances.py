@@ -15,11 +15,14 @@ Links = npt.NDArray[np.bool_]  # [source words, MT words]
 
 _WORDS = pa.list_(pa.string())
 # A side's labels run from 0, BAD, to 1, OK. `links` alternates source and MT indices. Null is unknown.
+# `majors` says for each MT word how surely it is a major error, given that it is one at all.
 INSTANCES = pa.schema(
     [
         *[(f"{text}_words", _WORDS) for text in ("src", "mt", "ref")],
         *[(side, pa.list_(pa.float32())) for side in SIDES],
         ("links", pa.list_(pa.int32())),
+        ("majors", pa.list_(pa.float32())),
+        ("score", pa.float32()),
     ]
 )
 
@@ -32,6 +35,8 @@ class Instance(NamedTuple):
     targets: Floats  # the MT words, the gaps and the source words in turn; NaN is unknown
     ref: Sequence[str] | None = None
     links: Links | None = None
+    majors: Floats | None = None
+    score: float | None = None
 
     @classmethod
     def unlabelled(cls, src: Sequence[str], mt: Sequence[str]) -> "Instance":
@@ -49,7 +54,8 @@ def table_of(count: int, columns: dict[str, Any]) -> pa.Table:
 
 def instances_of(table: pa.Table) -> list[Instance]:
     rows = []
-    for src, mt, ref, *labels, pairs in zip(*map(_lists, table.columns), strict=True):
+    columns = *map(_lists, table.columns[:-1]), table["score"].to_pylist()
+    for src, mt, ref, *labels, pairs, majors, score in zip(*columns, strict=True):
         row = Instance.unlabelled(src, mt)
         for side, values in zip(SIDES, labels, strict=True):
             if values is not None:
@@ -58,7 +64,7 @@ def instances_of(table: pa.Table) -> list[Instance]:
         if pairs is not None:
             links = np.zeros((len(src), len(mt)), bool)
             links[pairs[::2], pairs[1::2]] = True
-        rows.append(Instance(src, mt, row.targets, ref, links))
+        rows.append(Instance(src, mt, row.targets, ref, links, majors, score))
     return rows
 
 

@@ -1,8 +1,8 @@
 """The data that a configuration names, as chunks for the loader: wordqe datasets, tagged files, and their links."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +17,16 @@ from ...schemas.parsing.languages import parse_pair
 from ...workers.dataset.reader import DatasetReader
 from ...workers.dataset.records import MANIFEST, is_dataset
 from ...workers.evaluation.tag_files import Sentence, lines_beside, read_tagged
+from ...workers.labels.spans import MAJOR, word_severities
+from ...workers.nn.batches import lengths_of, lists_of
 from ..config import ALIGNING, Config, DataSource
-from .instances import Instance, instances_of, table_of
+from .instances import INSTANCES, Instance, instances_of, table_of
 from .loader import Chunk
+from .ratings import Row, judged_rows, majors_of, planted_rows
 
 _LINK = re.compile(r"([0-9]{1,6})-([0-9]{1,6})")
 _HELD_OUT = (0.01, 0.1)  # the least and the most, as shares of the rows
+_GRADES = ["majors", "score"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Subset:
     sides: set[str]  # those that it has labels for
     soft: bool
     digest: str
+    grades: dict[str, str] = field(default_factory=dict)  # those of _GRADES that it has, each with its digest
+    planted: Callable[[], "Subset"] | None = None  # makes rows with planted errors from these
 
     def where(self, keep: Callable[[pa.Table], np.ndarray]) -> "Subset":
         def read(chunk: Chunk) -> pa.Table:
@@ -52,8 +58,12 @@ class Splits:
         self.unlabelled = open_sources(config.unlabelled, config, None)
         same = not config.dev and dev_label == config.label
         dev = self.train if same else open_sources(config.dev or config.train, config, dev_label)
+        self.learnt = {name for one in self.train for name in one.grades}
+        self.train = self.train + [made for one in self.train if one.planted and (made := one.planted()).chunks]
         opened = {"train": self.train, "dev": dev, "unlabelled": self.unlabelled}
         self.digests: dict[str, object] = {key: [one.digest for one in found] for key, found in opened.items()}
+        # Apart from the rows' digests, which are all that the record of an earlier wordqe holds.
+        self.digests["error_spans or score"] = [one.grades for one in self.train]
         for key, found in ("train", self.train), ("dev", dev):
             lacking = {*config.tagged}.difference(*(one.sides for one in found))
             if found and lacking:
@@ -99,12 +109,18 @@ def _dataset(source: DataSource, config: Config, label: str | None) -> Iterator[
         raise WordqeError(f"{url}: `links` go with tagged files; a dataset's come through its references")
     labels = {side: name for side, name in (("mt", label), ("gap", label and "ter_gap_ok")) if name}
     wanted = {side: name for side, name in labels.items() if side in config.sides}
-    texts = ["src_words", "mt_words", *(["ref_words"] if config.method in ALIGNING else [])]
+    texts = ["src_words", "mt_words", *(["ref_words"] if config.method in (*ALIGNING, "judge") else [])]
+    grades = grades if (grades := _grades_wanted(config, bool(label))) and _has_scores(dataset) else []
+    graded = ["mt_spans", "error_spans", "score"] if grades else []
 
     def read(shard: Shard, rows: slice) -> pa.Table:
-        table = dataset.table(shard, [*texts, *wanted.values(), "similarity"])[rows]
+        table = dataset.table(shard, [*texts, *wanted.values(), "similarity", *graded])[rows]
         table = dataset.similar(table, config.min_similarity)
-        return table_of(len(table), {name: table[name] for name in texts} | {s: table[n] for s, n in wanted.items()})
+        columns = {name: table[name] for name in texts} | {side: table[name] for side, name in wanted.items()}
+        if "majors" in grades:
+            majors = word_severities(table["error_spans"], table["mt_spans"]) == MAJOR
+            columns["majors"] = lists_of(majors.astype(np.float32), lengths_of(table["mt_words"].combine_chunks()))
+        return table_of(len(table), columns | ({"score": table["score"]} if "score" in grades else {}))
 
     pairs = ["-".join(parse_pair(pair)) for pair in source.pairs] or manifest.pairs
     if lacking := {*pairs} - {*manifest.pairs}:
@@ -121,28 +137,62 @@ def _dataset(source: DataSource, config: Config, label: str | None) -> Iterator[
                     digest.update(f"{commit.data.sha256} {start} {stop}".encode())
         # A build goes pair by pair, so an unfinished one has not begun some.
         if chunks or source.pairs or manifest.complete or not any(one.commits for one in manifest.pairs.values()):
-            yield Subset(f"{url}, {pair}", chunks, {*wanted}, label in ("ot_soft", "ok_prob"), digest.hexdigest())
+            soft, hashed = label in ("ot_soft", "ok_prob"), digest.hexdigest()
+            yield Subset(f"{url}, {pair}", chunks, {*wanted}, soft, hashed, dict.fromkeys(grades, hashed))
+
+
+def _has_scores(dataset: DatasetReader) -> bool:
+    """Whether its rows have `error_spans` and `score`. In a dataset from before those, they are null."""
+    shards = (shard for pair, record in dataset.manifest.pairs.items() for shard in record.shards(pair))
+    first = next((one for one in shards if (commit := dataset.manifest.commit(one)) and commit.data.rows), None)
+    return bool(first and not dataset.table(first, ["score"])["score"].null_count)
+
+
+def _grades_wanted(config: Config, labelled: bool) -> list[str]:
+    weights = config.severity_weight, config.score_weight
+    return [
+        name for name, weight in zip(_GRADES, weights, strict=True) if weight and labelled and "mt" in config.tagged
+    ]
 
 
 def _tagged(source: DataSource, config: Config, labelled: bool) -> Subset:
-    if source.pairs:
-        raise WordqeError(f"{source.path}: is not a wordqe dataset, so it has no `pairs` to choose from")
+    if len(source.pairs) > 1:
+        raise WordqeError(f"{source.path}: is not a wordqe dataset, so `pairs` can name only its one pair")
     if source.path.endswith(".parquet"):
         raise WordqeError(f"{source.path}: give a dataset as the folder that holds its {MANIFEST}")
-    sentences = read_tagged(source.path)
+    pair = next(iter(source.pairs), None)
+    sentences = read_tagged(source.path, pair=pair)
     texts = ["src", "mt", *(["ref"] if config.method in ALIGNING and not source.links else [])]
     for sentence in sentences:
         if lacking := [text for text in texts if text not in sentence.words]:
             advice = "give its post-edit or reference, or `links`" if lacking == ["ref"] else "training needs it"
             raise WordqeError(f"{sentence.where}: has no `{lacking[0]}` text; {advice}")
     sides: set[str] = {side for side in config.sides if labelled and any(side in one.tags for one in sentences)}
+    grades = _grades_wanted(config, labelled)
+    if config.method == "judge":
+        rows = judged_rows(sentences[_taken(source, 0)], source.path)
+        language = parse_pair(pair)[1] if (pair := pair or sentences[0].pair) else "und"
+
+        def held(rows: Iterable[Row]) -> Subset:
+            return _in_memory(source.path, pa.Table.from_pylist([*rows], INSTANCES), sides, grades)
+
+        return replace(held(rows), planted=lambda: held(planted_rows(rows, config.planted, language, config.seed)))
     columns: dict[str, object] = {f"{text}_words": [one.words[text] for one in sentences] for text in texts}
     columns |= {side: pa.array([one.tags.get(side) for one in sentences], pa.list_(pa.bool_())) for side in sides}
     if source.links:
         columns["links"] = _links(Path(source.links), sentences, Path(source.path))
-    table = table_of(len(sentences), columns)[_taken(source, 0)]
-    chunks = [Chunk(len(table), lambda: table)] if len(table) else []
-    return Subset(source.path, chunks, sides, False, xxhash.xxh3_128_hexdigest(repr(table.to_pydict()).encode()))
+    columns |= {"majors": [*map(majors_of, sentences)], "score": [one.score for one in sentences]}
+    return _in_memory(source.path, table_of(len(sentences), columns)[_taken(source, 0)], sides, grades)
+
+
+def _in_memory(name: str, table: pa.Table, sides: set[str], wanted: list[str]) -> Subset:
+    def digest(part: pa.Table) -> str:
+        return xxhash.xxh3_128_hexdigest(repr(part.to_pydict()).encode())
+
+    grades = {each: digest(table.select([each])) for each in wanted if table[each].null_count < len(table)}
+    rows = table.drop_columns(_GRADES)
+    kept = table_of(len(table), {each: table[each] for each in (*rows.column_names, *grades)})
+    return Subset(name, [Chunk(len(kept), lambda: kept)] if len(kept) else [], sides, False, digest(rows), grades)
 
 
 def _links(file: Path, sentences: list[Sentence], tagged: Path) -> list[list[int]]:

@@ -76,7 +76,7 @@ class Objective(ABC, Generic[E]):
 
     def state(self) -> dict[str, Tensor]:
         """The tensors that training changes, which a checkpoint must hold."""
-        return dict(self.network.named_parameters())
+        return {name: tensor for name, tensor in self.network.named_parameters() if tensor.requires_grad}
 
     def stepped(self) -> None:
         """A hook that runs after each step of the optimizer."""
@@ -158,7 +158,7 @@ class Loop(Generic[E]):
         if not any(totals):
             return loss
         self.network.train()
-        passes = _passes(examples or [objective.filler()], self.schedule.pass_tokens)
+        passes = _passes(examples or [objective.filler()], self.schedule.pass_tokens or 4096)
         for group in passes:
             with nullcontext() if group is passes[-1] else self.accelerator.no_sync(self.network):
                 with self.accelerator.autocast():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from ...workers.nn.trained import Traits
 from ..config import Config
 from ..data.frames import UNKNOWN, Frame, FrameBatch, Framer
 from ..data.instances import Instance, instances_of
 from ..data.links import Linker
 from ..data.loader import Loader
-from ..model.estimator import Estimator, Traits
-from ..model.inference import best_thresholds, estimate, link_f1
+from ..model.estimator import Estimator, Logits
+from ..model.inference import best_thresholds, estimate, link_f1, score_correlation
 from .loop import Check, Objective
 from .processes import Processes
 
@@ -37,6 +38,7 @@ class Tagging(Objective[Frame]):
     dev: list[Instance]
     processes: Processes
     regression: bool
+    learnt: set[str]  # of `majors` and `score`, those that the rows have
     aligner: str | None = None
     marks = False
 
@@ -47,11 +49,16 @@ class Tagging(Objective[Frame]):
         return self.framer.whole(Instance.unlabelled([], []))
 
     def counts(self, examples: Sequence[Frame]) -> list[int]:
-        return [sum(int((~np.isnan(one.targets)).sum()) for one in examples)]
+        tags = sum(int((~np.isnan(one.targets)).sum()) for one in examples)
+        return [tags, sum(not np.isnan(one.score) for one in examples)]
 
     def losses(self, network: nn.Module, examples: Sequence[Frame]) -> list[Tensor]:
         batch = FrameBatch.of(examples, self.processes.device)
-        return [self._tag_loss(network(batch).tags, batch.targets)]
+        return self._label_losses(network(batch), batch)
+
+    def rates(self) -> list[tuple[list[nn.Parameter], float]]:
+        factor = (self.config.head_learning_rate or self.config.learning_rate) / self.config.learning_rate
+        return [([*self.network.encoder.parameters()], 1), ([*self.network.heads.parameters()], factor)]
 
     def checks(self) -> Iterator[Check]:
         yield self._check(self.network, "")
@@ -62,10 +69,21 @@ class Tagging(Objective[Frame]):
         self.too_long += len(rows) - len(fitting)
         return fitting
 
-    def _tag_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        known, ok = ~targets.isnan(), targets.nan_to_num()
+    def _label_losses(self, logits: Logits, batch: FrameBatch) -> list[Tensor]:
+        """The loss on the words' tags and severities, and that on the sentences' scores."""
+        # A word's severity counts as far as the word is wrong.
+        wrong, majors = (1 - batch.targets).where(~batch.majors.isnan(), 0).nan_to_num(), batch.majors.nan_to_num()
         if self.regression:
-            return ((logits.sigmoid() - ok).square() * known).sum()
+            misfits = (logits.majors.sigmoid() - majors).square()
+        else:
+            misfits = functional.binary_cross_entropy_with_logits(logits.majors, majors, reduction="none")
+        words = self._tag_loss(logits.tags, batch.targets) + self.config.severity_weight * (misfits * wrong).sum()
+        return [words, self.config.score_weight * _squared_error(logits.scores, batch.scores)]
+
+    def _tag_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        if self.regression:
+            return _squared_error(logits, targets)
+        known, ok = ~targets.isnan(), targets.nan_to_num()
         fit = ok * functional.logsigmoid(logits) + self.config.bad_weight * (1 - ok) * functional.logsigmoid(-logits)
         return -(fit * known).sum()
 
@@ -77,8 +95,22 @@ class Tagging(Objective[Frame]):
         figures |= {"link_f1": link_f1(self.dev, estimates)} if self.marks else {}
         score = float(np.mean([*mccs.values()])) if mccs else figures["link_f1"]
         figures |= {f"{side}_threshold": threshold for side, threshold in thresholds.items()}
-        traits = Traits(thresholds=thresholds, marks=self.marks, aligner=self.aligner, regression=self.regression)
+        if "score" in self.learnt:
+            figures |= score_correlation(self.dev, estimates)
+        traits = Traits(
+            thresholds=thresholds,
+            marks=self.marks,
+            aligner=self.aligner,
+            regression=self.regression,
+            majors="majors" in self.learnt,
+            scores="score" in self.learnt,
+            judge=estimator.judge,
+        )
         return Check(folder, score, figures, partial(estimator.save, traits=traits))
+
+
+def _squared_error(logits: Tensor, targets: Tensor) -> Tensor:
+    return ((logits.sigmoid() - targets.nan_to_num()).square() * ~targets.isnan()).sum()
 
 
 @dataclass(kw_only=True)
@@ -101,9 +133,9 @@ class Marking(Tagging):
 
     def losses(self, network: nn.Module, examples: Sequence[Frame]) -> list[Tensor]:
         batch = FrameBatch.of(examples, self.processes.device)
-        tags, spans = network(batch)
-        span_loss = functional.cross_entropy(spans, batch.spans, ignore_index=UNKNOWN, reduction="sum") / 2
-        return [self._tag_loss(tags, batch.targets), self.config.alignment_weight * span_loss]
+        logits = network(batch)
+        span_loss = functional.cross_entropy(logits.spans, batch.spans, ignore_index=UNKNOWN, reduction="sum") / 2
+        return [*self._label_losses(logits, batch), self.config.alignment_weight * span_loss]
 
     def _linked(self, rows: Sequence[Instance]) -> list[Instance]:
         return self.linker(rows) if self.linker else [*rows]
@@ -132,9 +164,10 @@ class MeanTeacher(Tagging):
 
     def losses(self, network: nn.Module, examples: Sequence[Frame]) -> list[Tensor]:
         batch = FrameBatch.of(examples, self.processes.device)
-        tags, (taught, targets) = network(batch).tags, self._teach(batch)
+        logits, (taught, targets) = network(batch), self._teach(batch)
         weight = min(self.epochs / self.config.ramp_epochs, 1)
-        return [self._tag_loss(tags, targets), weight * (tags.sigmoid() - taught).square().sum()]
+        labelled = self._label_losses(logits, replace(batch, targets=targets))
+        return [*labelled, weight * (logits.tags.sigmoid() - taught).square().sum()]
 
     def stepped(self) -> None:
         teacher, student = ([p.detach() for p in each.parameters()] for each in (self.teacher, self.network))
@@ -156,7 +189,8 @@ class PseudoLabelling(MeanTeacher):
         return Tagging.examples(self, random)
 
     def counts(self, examples: Sequence[Frame]) -> list[int]:
-        return super().counts(examples)[1:] * 2
+        sites = super().counts(examples)[-1]
+        return [sites, 0, sites]
 
     def _teach(self, batch: FrameBatch) -> tuple[Tensor, Tensor]:
         chances = self.teacher.eval()(batch).tags.sigmoid()

@@ -17,8 +17,8 @@ from ...schemas.parsing.urls import published_file, published_model, rewritten
 from ...schemas.settings import Model
 from ...workers.drafts import clear_drafts, drafted, writing
 from ...workers.nn import hub
+from ...workers.nn.trained import read_note, read_tensors, write_tensors
 from ..config import Schedule
-from ..model.tensors import read_note, read_tensors, write_tensors
 from .processes import Processes
 
 RECORD = "training.json"

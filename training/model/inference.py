@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.stats import spearmanr
 from torch import Tensor
 
 from ...schemas.errors import WordqeError
@@ -22,6 +23,8 @@ _LINKED = 0.4
 class Inference(NamedTuple):
     chances: Floats  # of being OK, laid out like a row's `targets`
     links: Links | None
+    majors: Floats  # of being a major error if it is one, laid out likewise
+    score: float
 
 
 @torch.no_grad()
@@ -31,28 +34,36 @@ def estimate(
     """Predicts each row's probabilities of OK. With `marks`, each word takes a pass of its own, which gives links."""
     asked = [(at, word) for at, row in enumerate(rows) for word in range(len(row.mt) + len(row.src) if marks else 1)]
     lengths = np.array([framer.length(row, marks) for row in rows], np.int64)[[at for at, _ in asked]]
-    chances = [np.full_like(row.targets, np.nan) for row in rows]
+    chances = [np.full((2, len(row.targets)), np.nan, np.float32) for row in rows]
+    scores = np.zeros(len(asked))
     linked = [np.zeros((len(row.src), len(row.mt)) if marks else 0, np.float32) for row in rows]
 
-    def answer(indices: np.ndarray) -> tuple[list[np.ndarray], Tensor, Tensor]:
+    def answer(indices: np.ndarray) -> tuple[list[np.ndarray], Tensor, Tensor, Tensor]:
         questions = (asked[index] for index in indices)
         examples = [framer.marked(rows[at], word) if marks else framer.whole(rows[at]) for at, word in questions]
         logits = network(FrameBatch.of(examples, device))
-        return [one.places for one in examples], logits.tags.sigmoid(), _inside(logits.spans)
+        tags = torch.stack([logits.tags, logits.majors]).sigmoid()
+        return [one.places for one in examples], tags, _inside(logits.spans), logits.scores.sigmoid()
 
     # Listed first, so that copying one batch's answers doesn't hold up the next batch.
-    for indices, (places, tags, inside) in list(TokenBudget(device).map(answer, lengths)):
+    for indices, (places, tags, inside, scored) in list(TokenBudget(device).map(answer, lengths)):
         if not (tags.isfinite().all() and inside.isfinite().all()):
             raise WordqeError("the model gave values that are not numbers; try precision fp32")
-        parted = np.split(tags.cpu().numpy(), np.cumsum([*map(len, places)])[:-1])
+        parted = np.split(tags.cpu().numpy(), np.cumsum([*map(len, places)])[:-1], 1)
+        scores[indices] = scored.cpu().numpy()
         for index, where, values, words in zip(indices, places, parted, inside.cpu().numpy(), strict=True):
             at, word = asked[index]
-            chances[at][where] = values
+            chances[at][:, where] = values
             if marks:
                 count = len(rows[at].mt)
                 line = linked[at][:, word] if word < count else linked[at][word - count]
                 line += words[: len(line)] / 2
-    return [Inference(one, both > _LINKED if marks else None) for one, both in zip(chances, linked, strict=True)]
+    owners = np.array([at for at, _ in asked], np.int64)
+    means = np.bincount(owners, scores, len(rows)) / np.bincount(owners, minlength=len(rows)).clip(1)
+    return [
+        Inference(ok, both > _LINKED if marks else None, major, mean)
+        for (ok, major), both, mean in zip(chances, linked, means.tolist(), strict=True)
+    ]
 
 
 def _inside(spans: Tensor) -> Tensor:
@@ -76,6 +87,13 @@ def best_thresholds(
         ties = choices[found == found.max()]
         thresholds[side], mccs[side] = float(ties[len(ties) // 2]), float(found.max())
     return thresholds, mccs
+
+
+def score_correlation(rows: Sequence[Instance], estimates: Sequence[Inference]) -> dict[str, float]:
+    """Spearman's correlation of the model's scores with those of the rows that have one, if it is defined."""
+    both = [(row.score, found.score) for row, found in zip(rows, estimates, strict=True) if row.score is not None]
+    varied = both and np.ptp(both, axis=0).all()
+    return {"score_spearman": float(spearmanr(*zip(*both, strict=True)).statistic)} if varied else {}
 
 
 def link_f1(rows: Sequence[Instance], estimates: Sequence[Inference]) -> float:

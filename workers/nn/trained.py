@@ -1,18 +1,45 @@
-"""Models and checkpoints as safetensors files that carry a note."""
+"""The models and checkpoints that a training writes: safetensors files that carry a note."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from ...schemas.errors import WordqeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+WEIGHTS = "model.safetensors"
+HEADS = "wordqe."  # before the names of the weights that are not the encoder's
+
+
+class Traits(BaseModel):
+    """What is saved beside a model's weights, to turn its outputs into tags and links."""
+
+    thresholds: dict[str, float]  # for each side that it tags: a word or gap above it is OK
+    marks: bool  # whether it is asked about one marked word at a time, and gives its span
+    aligner: str | None = None  # a subfolder with a model that gives the spans
+    regression: bool
+    majors: bool = False  # whether it has learnt to tell major errors from minor ones
+    scores: bool = False  # whether it has learnt a sentence's score
+    judge: bool = False  # whether it reads the reference
+
+
+def traits_of(folder: str | os.PathLike[str]) -> Traits | None:
+    file = Path(folder, WEIGHTS)
+    return Traits.model_validate(note) if file.is_file() and (note := read_note(file)) else None
+
+
+def check_trained(folder: str | os.PathLike[str]) -> Traits:
+    if not (traits := traits_of(folder)):
+        raise WordqeError(f"{folder}: holds no trained model; give the `out` folder of `wordqe train`")
+    return traits
 
 
 def write_tensors(file: Path, tensors: Mapping[str, Tensor], note: dict[str, Any]) -> None:
