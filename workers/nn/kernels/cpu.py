@@ -9,10 +9,23 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from ..batches import BeamRows
-from .floats import Array, add_scaled, compiled, dot, exp, f32, narrow, prefetch, view, widen
+from ..batches import BeamRows, Packed
+from .floats import (
+    TILE_COLUMNS,
+    TILE_ROWS,
+    Array,
+    add_scaled,
+    compiled,
+    dot,
+    exp,
+    f32,
+    narrow,
+    prefetch,
+    tile,
+    view,
+    widen,
+)
 from .plain import MakeLinear, Norm
-from .plain import attend_packed as attend_packed
 
 _NOTHING = torch.empty(0, 0)
 # Logits are made and consumed this many columns at a time, so that they never leave the processor's cache.
@@ -60,6 +73,61 @@ def _add_norm(
         else:
             for i in range(width):
                 out[row, i] = narrow((x[i] - mean) * scale * weight[i] + bias[i], out)
+
+
+def attend_packed(qkv: Tensor, batch: Packed, heads: int, offset_bias: Tensor | None) -> Tensor:
+    """Self-attention within each sequence."""
+    out, bias = qkv.new_empty(len(qkv), qkv.shape[1] // 3), _NOTHING if offset_bias is None else offset_bias
+    _launch(_attend_packed, qkv, batch.starts, batch.lengths, heads, bias, out)
+    return out
+
+
+@compiled(parallel=True)
+def _attend_packed(qkv: Array, starts: Array, lengths: Array, heads: int, bias: Array, out: Array) -> None:
+    for task in prange(heads * len(starts)):
+        head, sequence = divmod(np.int64(task), len(starts))
+        start, stop = starts[sequence], starts[sequence] + lengths[sequence]
+        _attend_head(qkv[start:stop], head, out.shape[1] // heads, bias, out[start:stop])
+
+
+@compiled()
+def _attend_head(qkv: Array, head: int, width: int, bias: Array, out: Array) -> None:
+    """One head of one sequence, on float32 copies that are filled up to whole tiles."""
+    length, inner = out.shape
+    long, wide = length + -length % TILE_COLUMNS, width + -width % TILE_COLUMNS
+    queries, keys, values = np.zeros((long, width), f32), np.zeros((width, long), f32), np.zeros((length, wide), f32)
+    weights, mixed = np.empty((long, long), f32), np.empty((long, wide), f32)
+    for t in range(length):
+        query = qkv[t, head * width :]
+        key, value = query[inner:], query[2 * inner :]
+        for i in range(width):
+            queries[t, i], values[t, i] = widen(query[i]), widen(value[i])
+        for i in range(width):
+            keys[i, t] = widen(key[i])
+    _multiply(weights, queries, keys, length)
+    for t in range(length):
+        scores, top, total = weights[t], f32(-np.inf), f32(0)
+        for i in range(length if len(bias) else 0):
+            scores[i] += bias[head, bias.shape[1] // 2 + i - t]
+        for i in range(length):
+            top = max(top, scores[i])
+        for i in range(long):  # whole vectors are faster than a loop with a remainder
+            scores[i] = exp(scores[i] - top) if i < length else f32(0)
+            total += scores[i]
+        for i in range(long):
+            scores[i] /= total
+    _multiply(mixed, weights, values, length)
+    for t in range(length):
+        target = out[t, head * width :]
+        for i in range(width):
+            target[i] = narrow(mixed[t, i], out)
+
+
+@compiled()
+def _multiply(out: Array, left: Array, right: Array, rows: int) -> None:
+    for row in range(0, rows, TILE_ROWS):
+        for column in range(0, out.shape[1], TILE_COLUMNS):
+            tile(out, left, right, row, column, len(right))
 
 
 def attend_history(

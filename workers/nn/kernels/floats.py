@@ -23,6 +23,8 @@ _I32, _F32 = ir.IntType(32), ir.FloatType()
 # Sums may be reordered, but NaN and infinity keep their meaning.
 _FLAGS = ("reassoc", "contract", "arcp", "nsz")
 f32 = np.float32
+# The part of a matrix product that `tile` sums in the processor's registers.
+TILE_ROWS, TILE_COLUMNS = 4, 32 if torch.cpu.get_capabilities().get("avx512_f") else 16
 
 
 def compiled(parallel: bool = False) -> Callable[[F], F]:
@@ -57,6 +59,11 @@ def _vector_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, co
     return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), count).as_pointer())
 
 
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(_F32, count)(None), value, _I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, count)(None))
+
+
 def _dot(_: Any, floats: Any, i: Any, stored: Any, j: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x = builder.load(_vector_at(context, builder, floats, args[0], args[1], lanes.literal_value), align=1)
@@ -73,14 +80,34 @@ def _add_scaled(_: Any, floats: Any, i: Any, stored: Any, j: Any, lanes: Any, sc
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target = _vector_at(context, builder, floats, args[0], args[1], lanes.literal_value)
         y = builder.load(_vector_at(context, builder, stored, args[2], args[3], lanes.literal_value), align=1)
-        x, scales = builder.load(target, align=1), ir.VectorType(_F32, lanes.literal_value)(None)
-        scales = builder.insert_element(scales, args[5], _I32(0))
-        scales = builder.shuffle_vector(scales, scales, ir.VectorType(_I32, lanes.literal_value)(None))
+        x, scales = builder.load(target, align=1), _repeated(builder, args[5], lanes.literal_value)
         product = builder.fmul(scales, _to_float32(builder, y, stored.dtype), flags=_FLAGS)
         builder.store(builder.fadd(x, product, flags=_FLAGS), target, align=1)
         return context.get_dummy_value()
 
     return types.none(floats, types.int64, stored, types.int64, lanes, types.float32), emit
+
+
+def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any, depth: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def at(matrix: int, i: Any, j: Any, count: int) -> Any:
+            kind, array = signature.args[matrix], args[matrix]
+            width = builder.extract_value(context.make_array(kind)(context, builder, array).shape, 1)
+            return _vector_at(context, builder, kind, array, builder.add(builder.mul(i, width), j), count)
+
+        rows = [builder.add(args[3], args[3].type(offset)) for offset in range(TILE_ROWS)]
+        sums = [cgutils.alloca_once_value(builder, ir.VectorType(_F32, TILE_COLUMNS)(None)) for _ in rows]
+        with cgutils.for_range(builder, args[5]) as loop:
+            y = builder.load(at(2, loop.index, args[4], TILE_COLUMNS), align=1)
+            for i, total in zip(rows, sums, strict=True):
+                x = builder.extract_element(builder.load(at(1, i, loop.index, 1)), _I32(0))
+                product = builder.fmul(_repeated(builder, x, TILE_COLUMNS), y, flags=_FLAGS)
+                builder.store(builder.fadd(builder.load(total), product, flags=_FLAGS), total)
+        for i, total in zip(rows, sums, strict=True):
+            builder.store(builder.load(total), at(0, i, args[4], TILE_COLUMNS), align=1)
+        return context.get_dummy_value()
+
+    return types.none(out, left, right, types.int64, types.int64, types.int64), emit
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
@@ -121,6 +148,7 @@ power_of_two = intrinsic(_power_of_two)
 # On floats[i : i + n] and stored[j : j + n], as one vector of a constant n `lanes`.
 dot = intrinsic(prefer_literal=True)(_dot)
 add_scaled = intrinsic(prefer_literal=True)(_add_scaled)
+tile = intrinsic(_tile)  # of out = left[:, :depth] @ right[:depth], from a row and a column on
 prefetch = intrinsic(_prefetch)
 
 
