@@ -1,7 +1,9 @@
 """Checkpoints that transformers or sentence-transformers would complete in silence."""
 
+import gc
 import json
 import shutil
+import weakref
 
 import pyarrow as pa
 import pytest
@@ -94,6 +96,25 @@ def test_embeddings_that_stay_in_their_file_give_the_same_states_as_a_copy(dtype
         copied = architectures.encoder(network, arithmetic)
         assert mapped.encode(batch).equal(copied.encode(batch))
     assert mapped.embeddings.data_ptr() == table.weight.data_ptr() != copied.embeddings.data_ptr()
+
+
+@pytest.mark.parametrize("stage", ["scorer", "translator", "labeller"])
+def test_the_librarys_copy_of_the_weights_is_freed_without_the_collector(stage, monkeypatch, request):
+    settings, loaded, weights = tiny_settings(), weakref.WeakSet(), hub.weights
+    # The first load imports modules, whose short-lived cycles hold the callers' frames.
+    getattr(ShardWorker(), stage)(settings)
+
+    def watched(*arguments, **options):
+        loaded.update((network := weights(*arguments, **options)).modules())
+        calls.append(len(loaded))
+        return network
+
+    calls = []
+    monkeypatch.setattr(hub, "weights", watched)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    held = getattr(ShardWorker(), stage)(settings)
+    assert (bool(held), len(calls), len(loaded)) == (True, 1, 0)
 
 
 def test_a_sentence_model_must_have_its_modules_whole(tiny_labse, tmp_path):
