@@ -1,0 +1,1 @@
+"""The work around the device: what it costs, and how few cores keep a GPU busy."""
