@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import torch
 
 from ..schemas.columns import DATA, FURTHER_REFS, REJECTS, Reason, carried_columns, part_schemas, with_columns
-from ..schemas.settings import Settings
+from ..schemas.settings import Model, Settings, is_trained_judge
 from ..schemas.thresholds import SelfMatch
 from .filtering.language import check_rows, check_scripts
 from .filtering.sentences import encode_pairs
@@ -28,6 +28,8 @@ from .labels.labeller import WordLabeller
 from .labels.self_match import self_match
 from .labels.spans import with_spans
 from .labels.splitting import split_words
+from .labels.tagger.reading import read_for_judge
+from .labels.tagger.running import Tagger, check_judge
 from .nn.batches import Progress
 from .nn.device import DTYPES, best_device
 from .nn.kernels import slow_path
@@ -42,7 +44,7 @@ T = TypeVar("T")
 # The part of a shard's progress that each stage on the device stands for.
 _SHARES = {"filter": (0.0, 0.12), "translate": (0.12, 0.88), "label": (0.88, 1.0)}
 _LABELLING_SHARES = {"label": (0.0, 1.0)}
-_ROLES = {"filter": "similarity", "translate": "translator", "label": "encoder"}
+_ROLES = {"filter": "similarity", "translate": "translator", "label": "encoder", "judge": "judge"}
 _Stage = Callable[[pa.Table, Settings, Progress], pa.Table]
 
 
@@ -59,6 +61,8 @@ def check(settings: Settings) -> None:
         prompt_for(settings)
     joiner_for(settings)
     judge.load_parameters(settings.judge, torch.device("cpu"))
+    if settings.judge and is_trained_judge(settings.judge):
+        check_judge(settings.judge)
     if settings.similarity:
         check_similarity(settings.similarity)
 
@@ -98,7 +102,9 @@ class ShardWorker:
                 if settings.language_filter:
                     shard.keep(pool.run(check_scripts, shard.rows, settings, ["src", "mt", "ref"]))
         shard.keep(self._label(shard, shard.rows, settings))
-        if FURTHER_REFS.name in rows.column_names:
+        if is_trained_judge(settings.judge):
+            self._judge(shard, settings)
+        elif FURTHER_REFS.name in rows.column_names:
             self._consult_further_references(shard, settings)
         shard.rows = with_spans(shard.rows)
         return shard.result(settings)
@@ -115,6 +121,8 @@ class ShardWorker:
             if settings.similarity:
                 self.scorer(settings)
             self.labeller(settings)
+            if is_trained_judge(settings.judge):
+                self.tagger(settings)
             if settings.translator:
                 self.translator(settings)
         self._loaded = settings
@@ -146,6 +154,10 @@ class ShardWorker:
     def labeller(self, settings: Settings) -> WordLabeller:
         key = settings.encoder, settings.layer
         return self._model("label", settings, key, lambda: WordLabeller(settings, self._arithmetic(settings)))
+
+    def tagger(self, settings: Settings) -> Tagger:
+        folder = cast(Model, settings.judge)
+        return self._model("judge", settings, folder, lambda: Tagger(folder, self._arithmetic(settings)))
 
     def _filter(self, shard: "_Sieve", settings: Settings) -> None:
         # The opposite direction of a pair brings the similarities that it has found.
@@ -183,6 +195,17 @@ class ShardWorker:
                 settings,
                 getattr(settings, _ROLES[name]),
             )
+
+    def _judge(self, shard: "_Sieve", settings: Settings) -> None:
+        """A trained judge gives `ok_prob`, `error_spans` and `score`, from all of a row's references."""
+        reads = [
+            name
+            for name in ("mt_words", "src_words", "ref_words", FURTHER_REFS.name)
+            if name in shard.rows.column_names
+        ]
+        with shard.stage("words"):
+            shard.keep(self.pool.run(read_for_judge, shard.rows, settings, reads))
+        shard.keep(self._on_device(shard, "judge", self.tagger, shard.rows, settings))
 
     def _consult_further_references(self, shard: "_Sieve", settings: Settings) -> None:
         """They change only `ok_prob`. One that is blank, or too long for the encoder, is passed over."""
