@@ -1,6 +1,5 @@
 """One shard through every stage: filter, translate, split words, encode, label."""
 
-import gc
 import platform
 import threading
 import time
@@ -232,7 +231,6 @@ class ShardWorker:
             if stage not in self._models or self._models[stage][0] != key:
                 self._models.pop(stage, None)
                 self._models[stage] = key, load()
-                gc.collect()  # A cycle holds the library's copy of the weights, which is gigabytes.
             return cast(T, self._models[stage][1])
 
 

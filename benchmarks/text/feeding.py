@@ -39,7 +39,9 @@ def main():
     waiting = seconds - (stops - starts).sum()
     print(f"{given.pairs:,} pairs in {manifest.shards_done} shards; cores: {len(cores)}")
     print(f"From the device's first work to its last: {seconds:.1f} s, {given.pairs / seconds:,.0f} pairs a second")
-    print(f"It was busy for {busy.sum() / seconds:.1%}, and waited for a shard's next stage for {waiting / seconds:.1%}")
+    print(
+        f"It was busy for {busy.sum() / seconds:.1%}, and waited for a shard's next stage for {waiting / seconds:.1%}"
+    )
 
 
 if __name__ == "__main__":

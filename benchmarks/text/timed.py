@@ -63,7 +63,9 @@ def write_outputs(path: Path, translator: Path, references: list[str]) -> Path:
     subwords = Subwords(pretrained("AutoTokenizer", Model(name=str(translator))))
     neighbours = zip(references, [*references[1:], references[0]], strict=True)
     encoded = subwords([one[: len(one) // 2] + other[len(other) // 2 :] for one, other in neighbours])
-    outputs = [[*(token for token in ids if token != subwords.unknown), subwords.tokenizer.eos_token_id] for ids in encoded]
+    outputs = [
+        [*(token for token in ids if token != subwords.unknown), subwords.tokenizer.eos_token_id] for ids in encoded
+    ]
     feather.write_feather(pa.table({"output_ids": pa.array(outputs, IDS)}), path)
     return path
 
@@ -109,7 +111,12 @@ class TimedWorker(ShardWorker):
             self._take_time("label", len(rows), progress)
             words = lengths_of(rows["mt_pieces"].combine_chunks())
             soft, chances = self._rng.random((2, words.sum()), np.float32)
-            flat = {"ot_soft": soft, "ot_ok": soft > 0.37, "ot_ref_index": (30 * soft).astype(np.int16), "ok_prob": chances**0.3}
+            flat = {
+                "ot_soft": soft,
+                "ot_ok": soft > 0.37,
+                "ot_ref_index": (30 * soft).astype(np.int16),
+                "ok_prob": chances**0.3,
+            }
             return with_columns(rows, **{name: lists_of(values, words) for name, values in flat.items()})
 
         return label

@@ -117,16 +117,23 @@ def test_soft_labels_follow_the_recipe(worker, tiny_encoder, layer, mass):
         np.testing.assert_allclose(plan[range(len(mt)), row["ot_ref_index"]], plan.max(1), rtol=1e-3)
 
 
+def joint_of(join, **words):
+    made = join({side: pa.array([each]) for side, each in words.items()})
+    return {name: column[0].as_py() for name, column in made.items()}
+
+
 def test_the_encoder_sees_text_as_text_and_every_word_gets_a_subword():
     join = Joiner(tiny_settings())
-    joint = join(["</s>", "\u200b"], ["<pad>", "＜/s＞"], ["<s>"])
-    assert [token for token in joint.ids if token in join.subwords.control] == [join.first, *[join.separator] * 3]
-    assert min(joint.mt_pieces) == 1
+    joint = joint_of(join, mt=["</s>", "\u200b"], src=["<pad>", "＜/s＞"], ref=["<s>"])
+    controls = [token for token in joint["joint_ids"] if token in join.subwords.control]
+    assert controls == [join.first, *[join.separator] * 3]
+    assert min(joint["mt_pieces"]) == 1
 
 
-def test_the_bare_space_is_dropped_only_where_words_have_no_spaces():
-    assert Joiner(tiny_settings(tgt_lang="zh"))(["猫"], ["cat"], ["狗"]).mt_pieces == [1]
-    assert Joiner(tiny_settings(tgt_lang="de"))(["猫"], ["cat"], ["狗"]).mt_pieces == [2]
+@pytest.mark.parametrize(("language", "pieces"), [("zh", 1), ("de", 2)])
+def test_the_bare_space_is_dropped_only_where_words_have_no_spaces(language, pieces):
+    join = Joiner(tiny_settings(tgt_lang=language))
+    assert joint_of(join, mt=["猫"], src=["cat"], ref=["狗"])["mt_pieces"] == [pieces]
 
 
 @pytest.mark.slow

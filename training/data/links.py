@@ -17,9 +17,10 @@ from ...workers.nn.batches import Integers, TokenBudget
 from ...workers.nn.device import DTYPES
 from ...workers.nn.hub import pretrained
 from ...workers.nn.linear import Arithmetic
+from ...workers.text.lists import lengths_of
 from .instances import Floats, Instance, Links
 
-_COLUMNS = ["joint_ids", "mt_pieces", "src_pieces", "ref_pieces"]
+_WORDS = pa.list_(pa.string())
 
 
 class Linker:
@@ -41,23 +42,23 @@ class Linker:
     @torch.inference_mode()
     def __call__(self, rows: Sequence[Instance]) -> list[Instance]:
         """Adds links to the rows that lack them. A row with an empty or over-long text gets none."""
-        rows, joints = [*rows], {}
-        for at, row in enumerate(rows):
-            if row.links is None and row.ref is not None and min(map(len, (row.src, row.mt, row.ref))):
-                joints[at] = self.join(row.mt, row.src, row.ref)
-        wanted = [at for at, joint in joints.items() if len(joint.ids) <= self.join.longest]
+        rows = [*rows]
+        lacking = [at for at, row in enumerate(rows) if row.links is None and row.ref and row.src and row.mt]
+        words = {side: pa.array([getattr(rows[at], side) for at in lacking], _WORDS) for side in ("src", "mt", "ref")}
+        joints = pa.table(self.join(words) | {"at": np.array(lacking, np.int64)})
+        joints = joints.filter(lengths_of(joints["joint_ids"].combine_chunks()) <= self.join.longest)
 
         def link(batch: Integers) -> None:
-            taken = [wanted[index] for index in batch]
-            table = pa.table([*map(list, zip(*(joints[at] for at in taken), strict=True))], names=_COLUMNS)
+            table = joints.take(batch)
+            taken = table["at"].to_pylist()
             vectors = self.encoder(table, self.settings.order, [self.settings.layer])
             mt, src, ref = normalize(vectors.layers[self.settings.layer], dim=2).split(vectors.widths, 1)
             for at, of_mt, of_src in zip(taken, (mt @ ref.mT).cpu().numpy(), (src @ ref.mT).cpu().numpy(), strict=True):
-                n, m, r = map(len, joints[at][1:])
-                source = aligned(of_src[:m, :r], rows[at].src, cast(Sequence[str], rows[at].ref))
-                rows[at] = rows[at]._replace(links=through_pivot(source, of_mt[:n, :r]))
+                row, pivot = rows[at], cast(Sequence[str], rows[at].ref)
+                source = aligned(of_src[: len(row.src), : len(pivot)], row.src, pivot)
+                rows[at] = row._replace(links=through_pivot(source, of_mt[: len(row.mt), : len(pivot)]))
 
-        list(self.budget.map(link, np.array([len(joints[at].ids) for at in wanted], np.int64)))
+        list(self.budget.map(link, lengths_of(joints["joint_ids"].combine_chunks())))
         return rows
 
 

@@ -1,8 +1,8 @@
 """The encoder's input for labelling: `<s> MT </s> source </s> reference </s>` or another order, word by word."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,13 +13,6 @@ from ..nn.hub import pretrained
 from ..text.lists import flattened, joined, lengths_of, lists_of
 from ..text.subwords import Lexicon, Subwords
 from ..text.words import unspaced
-
-
-class Joint(NamedTuple):
-    ids: list[int]
-    mt_pieces: list[int]  # subwords in each word
-    src_pieces: list[int]
-    ref_pieces: list[int]
 
 
 @lru_cache(maxsize=2)
@@ -50,7 +43,7 @@ class Joiner:
             for language in (settings.src_lang, settings.tgt_lang)
         )
 
-    def columns(self, words: Mapping[str, pa.ListArray]) -> dict[str, pa.ListArray]:
+    def __call__(self, words: Mapping[str, pa.ListArray]) -> dict[str, pa.ListArray]:
         """From the words of `src`, `mt` and `ref`: `joint_ids`, and each word's count of subwords, as `mt_pieces`."""
         targets, count = self.target(pa.concat_arrays([words["mt"], words["ref"]])), len(words["mt"])
         sides = {"mt": targets[:count], "src": self.source(words["src"]), "ref": targets[count:]}
@@ -58,9 +51,3 @@ class Joiner:
         return {"joint_ids": joined([self.first], *parts)} | {
             f"{side}_pieces": lists_of(ids.flatten().value_lengths(), lengths_of(ids)) for side, ids in sides.items()
         }
-
-    def __call__(self, mt_words: Sequence[str], src_words: Sequence[str], ref_words: Sequence[str]) -> Joint:
-        """The `columns` of one row."""
-        sides = {"mt": mt_words, "src": src_words, "ref": ref_words}
-        made = self.columns({side: pa.array([words], pa.list_(pa.string())) for side, words in sides.items()})
-        return Joint(*(column[0].as_py() for column in made.values()))

@@ -25,7 +25,7 @@ def split_words(rows: pa.Table, settings: Settings) -> pa.Table:
         given = settings.pretokenized
         spans[side] = pa.array([*map(between_spaces, texts)], SPANS) if given else _splitter(language)(texts)
         words[side] = words_at(texts, spans[side])
-    joint, (src, mt, ref) = join.columns(words), map(lengths_of, words.values())
+    joint, (src, mt, ref) = join(words), map(lengths_of, words.values())
     faults = np.select([lengths_of(joint["joint_ids"]) > join.longest, src * ref == 0, mt == 0], [1, 2, 3])
     # Some later steps take time with the square of a row's length.
     kept = {
