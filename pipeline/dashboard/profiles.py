@@ -41,6 +41,11 @@ class Profile:
     major: _Counts = field(default_factory=lambda: np.zeros(LONGEST_SPAN, np.int64))
     score: _Counts = field(default_factory=lambda: np.zeros(BINS, np.int64))
     similarity: _Counts = field(default_factory=lambda: np.zeros(BINS, np.int64))
+    score_sum: float = 0.0
+
+    @property
+    def mean_score(self) -> float:
+        return self.score_sum / max(1, int(self.score.sum()))
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(*map(add, vars(self).values(), vars(other).values()))
@@ -90,6 +95,7 @@ def _profile(tags: Mapping[str, pa.ListArray], severities: NDArray[np.int8], **c
         clean=Counter({label: int((counts == 0).sum()) for label, counts in bad.items()}),
         spans=np.bincount(places, minlength=LONGEST_SPAN),
         major=np.bincount(places[major], minlength=LONGEST_SPAN),
+        score_sum=pc.sum(columns["score"], min_count=0).as_py(),
         **{name: np.array(binned(values)) for name, values in columns.items()},
     )
 

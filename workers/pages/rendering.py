@@ -58,6 +58,9 @@ class Pages:
 
 
 def check_page_name(out: Path) -> None:
+    # As a path, a URL has its scheme for a first folder.
+    if len(out.parts) > 1 and out.parts[0].endswith(":"):
+        raise WordqeError("--out is a URL, but a page is written on this machine; give a path")
     if out.suffix.lower() not in (".html", ".htm"):
         raise WordqeError(f"{out}: a browser opens a page by its ending; give --out a name that ends in .html")
 
