@@ -14,7 +14,7 @@ FURTHER_REFERENCE = re.compile(r"ref\d+")
 REFERENCE_ENDINGS = ("ref", "pe")  # the first that exists is the reference
 TEXT_ENDING = re.compile(r"(src|mt|pe|ref\d*)(_tok)?")
 SCORE_ENDINGS = ("mqm", "mqm_score", "da_score", "score", "mqm_z_score", "hter", "da")  # The first that exists is read.
-ENDING = re.compile("|".join([TEXT_ENDING.pattern, *SCORE_ENDINGS, "tags|source_tags|alignments"]))  # of any file
+ENDING = re.compile("|".join([TEXT_ENDING.pattern, *SCORE_ENDINGS, "tags|source_tags|alignments|ids"]))  # of any file
 # What WMT22 puts between a set's name and the ending of its tags or scores.
 _INFIX = re.compile(r"(\.[a-z]{2,3}-[a-z]{2,3})?(\.word_level|\.mqm_score)?")
 _PAIR = re.compile(r"[a-z]{2,3}-[a-z]{2,3}")

@@ -43,7 +43,7 @@ class Sentence:
     severities: list[int] | None = None  # of the MT words
     score: float | None = None  # from 0 to 1, and higher is better
     given_score: float | None = None  # on the file's own scale, but negated where lower is better
-    number: int | None = None  # its line in the test set, from 1, where the file says so
+    number: int | None = None  # the translation's place in its test set, from 1, where the file says so
     id: str | None = None  # of the translation, so its raters share it
     group: str | None = None  # the same for all translations of one source
     system: str | None = None
@@ -55,6 +55,11 @@ class Sentence:
     def text(self, name: str = "mt") -> str:
         """The raw text, or else its words with spaces between them."""
         return self.texts[name] if name in self.texts else " ".join(self.words.get(name, ()))
+
+    def end(self) -> tuple[bool, float]:
+        """The tag and the soft label of the gap after the last word, which is OK unless something says otherwise."""
+        ok = self.tags.get("gap", [True])[-1] if self.end_ok is None else self.end_ok
+        return ok, self.scores["gap"][-1] if "gap" in self.scores and self.end_ok is None else float(ok)
 
     def settle(self, words: dict[str, list[str]], ended: bool = False) -> None:
         """Parts the tags of gaps from those of words, and refuses tags that don't match these words.

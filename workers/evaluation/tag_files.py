@@ -124,14 +124,14 @@ def _file(path: Path, expected: int, pair: str | None) -> Iterator[Sentence]:
     stem = owner_of(path.name, sets) or stem_of(path.name) or path.name
     check_pair(str(path), stem, pair)
     if stem not in sets:
-        return aligned.read(_with_source_tags(path), {}, expected, pair)
+        return _aligned(_with_source_tags(path), {}, expected, pair)
     # Any other file of the set's name holds a system's own tags, which don't come with the set's scores.
     labels, ending = _labels(sets[stem]), path.suffix[1:]
     if ending in SCORE_ENDINGS:
         labels = [*(file for file in labels if file.suffix[1:] not in SCORE_ENDINGS), path]
     elif path not in labels and not TEXT_ENDING.fullmatch(ending):
         labels = _with_source_tags(path)
-    return aligned.read(labels, sets[stem], expected, pair)
+    return _aligned(labels, sets[stem], expected, pair)
 
 
 def _folder(shown: Path, path: Path, files: Iterable[Path], expected: int, pair: str | None) -> Iterator[Sentence]:
@@ -143,6 +143,8 @@ def _folder(shown: Path, path: Path, files: Iterable[Path], expected: int, pair:
         found = [file for file, first in tables.items() if submissions.layout_of(first)]
         found += [file for file in named.values() if file.suffix.lower() in (".jsonl", ".csv")]
         found = [file for file in found if pair and file.name.startswith(f"{pair}.")] or found
+    if len({*map(_exported_pair, found)}) == 1 and all(_exported_pair(file) for file in found):
+        return _aligned(found, {}, expected, pair)
     if len(found) > 1:
         names = ", ".join(file.relative_to(path).as_posix() for file in found[:8])
         raise WordqeError(f"{shown}: holds several tagged files ({names}); name the one you want")
@@ -152,7 +154,18 @@ def _folder(shown: Path, path: Path, files: Iterable[Path], expected: int, pair:
     if others:
         names = ", ".join(stem_of(each["mt"].name) for each in (texts, *others))
         raise WordqeError(f"{shown}: holds several sets ({names}); name the .tags file of the one you want")
-    return aligned.read(sorted(texts["mt"].parent.glob("goldlabels/*.tags")) or _labels(texts), texts, expected, pair)
+    return _aligned(sorted(texts["mt"].parent.glob("goldlabels/*.tags")) or _labels(texts), texts, expected, pair)
+
+
+def _aligned(labels: list[Path], texts: dict[str, Path], expected: int, pair: str | None) -> Iterator[Sentence]:
+    ids = [labels[0].with_name(f"{name}.ids")] if (name := _exported_pair(labels[0])) else []
+    return aligned.read([*labels, *ids], texts, expected, pair)
+
+
+def _exported_pair(file: Path) -> str | None:
+    """The pair of a file that `export` wrote, which has its rows' ids beside it."""
+    name = file.name.partition(".")[0]
+    return name if _is_pair(name) and file.with_name(f"{name}.ids").is_file() else None
 
 
 def _head_if_text(file: Path) -> list[str]:

@@ -37,6 +37,8 @@ def read(files: Sequence[Path], texts: Mapping[str, Path], expected: int, pair: 
 
 
 def _parts(file: Path, pair: str | None) -> list[Iterator[Sentence]]:
+    if file.suffix == ".ids":
+        return [(Sentence("", id=line) for _, line in lines(file))]
     first = head(file)
     if layout := submissions.layout_of(first):
         return submissions.read(file, layout, pair)
@@ -68,7 +70,7 @@ def _texts(file: Path, name: str, raw: bool = False) -> Iterator[Sentence]:
 
 
 def _is_blank(part: Sentence) -> bool:
-    return part.given_score is None and not any([*part.words.values(), *part.tags.values(), *part.texts.values()])
+    return part.given_score is None and not any([part.number, *part.words.values(), *part.tags.values(), *part.texts.values()])
 
 
 def _joined(parts: Sequence[Sentence | None], files: Sequence[Path], number: int, pair: str | None) -> Sentence:
@@ -77,13 +79,15 @@ def _joined(parts: Sequence[Sentence | None], files: Sequence[Path], number: int
         if sentence is None or part is None:
             other = next(file for file, part in zip(files, parts, strict=True) if bool(part) != bool(sentence))
             raise mismatch(other, _length(other, pair), files[0], _length(files[0], pair))
-        if part.number not in (None, number) and len(parts) > 1:
+        if (part.number or number) != (sentence.number or number) and part.id is None:
             raise WordqeError(f"{part.where}: a line is missing or doubled before it; segments and words count from 0")
         for name, words in part.words.items():
             if sentence.words.setdefault(name, words) != words:
                 raise WordqeError(f"{sentence.where}: its words are not those of the same sentence in {file}")
         sentence.tags |= part.tags
         sentence.texts = part.texts | sentence.texts
+        sentence.id = sentence.id or part.id
+        sentence.spans = part.spans if sentence.spans is None else sentence.spans
         if sentence.given_score is None:
             sentence.given_score, sentence.score = part.given_score, part.score
     assert sentence

@@ -59,11 +59,13 @@ def read(file: Path, layout: Layout) -> Iterator[Sentence]:
     }
     humans.clear()
     begun: defaultdict[int, list[_Row]] = defaultdict(list)
+    number = 0
     for row in _rows(file, layout):
         begun[key := hash((row.system, row.segment))].append(row)
         if len(begun[key]) == counts[key]:
             others = [text for system, text in references.get(row.segment, {}).items() if system != row.system and text]
-            yield from _sentences(_by_rater(begun.pop(key)), others, layout)
+            number += 1
+            yield from _sentences(_by_rater(begun.pop(key)), others, number, layout)
 
 
 def _rows(file: Path, layout: Layout) -> Iterator[_Row]:
@@ -103,7 +105,7 @@ def _text(ratings: list[list[_Row]]) -> str:
     return agreed([row.mt for row in rows] for rows in ratings)
 
 
-def _sentences(ratings: list[list[_Row]], references: list[str], layout: Layout) -> Iterator[Sentence]:
+def _sentences(ratings: list[list[_Row]], references: list[str], number: int, layout: Layout) -> Iterator[Sentence]:
     mt = _text(ratings)
     named = {f"ref{at}" if at > 1 else "ref": text for at, text in enumerate(references, 1)}
     for rows in ratings if layout == _MQM else ([row] for row in chain(*ratings)):
@@ -125,6 +127,7 @@ def _sentences(ratings: list[list[_Row]], references: list[str], layout: Layout)
             spans=spans,
             score=max(0, 1 - penalty / _WORST),
             given_score=0 - penalty,
+            number=number,
             id=f"{first.system}/{first.segment}",
             system=first.system,
             human=bool(_HUMAN.fullmatch(first.system)),

@@ -77,9 +77,11 @@ def sentence_of(record: dict[str, Any], where: str) -> Sentence:
     if is_number(str(record.get("score"))):
         sentence.given_score = float(record["score"])
         sentence.score = sentence.given_score if 0 <= sentence.given_score <= 1 else None
+    if type(line := record.get("line")) is int and 0 < line < 1 << 40:
+        sentence.number = line
     names = (record.get(name) for name in ("id", "system", "segment", "document", "rater"))
     sentence.id, sentence.system, sentence.group, sentence.document, sentence.rater = (
-        None if name is None else str(name) for name in names
+        None if name in (None, "") else str(name) for name in names
     )
     return sentence
 

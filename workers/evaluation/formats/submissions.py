@@ -21,6 +21,7 @@ _LAYOUTS = {
     _TAGS_ROW: r"[^\t]*\t[^\t]*\t\d+\t[^\t]*\t[^\t]*\t(OK|BAD)[^\t]*$",
     _SCORE_ROW: r"[^\t]*\t[^\t]*\t\d+\t[^\t]+$",
 }
+_NUMBER = re.compile(r"\d{1,12}")
 _PREAMBLE = 3  # lines at most: the model's size on disk, its parameters, and the size of its ensemble
 
 Layout = tuple[str, ...]
@@ -67,7 +68,7 @@ def _misfit(where: str, layout: Layout) -> WordqeError:
 
 def _sentences(file: Path, layout: Layout, pair: str | None) -> Iterator[Sentence]:
     for where, cells in _rows(file, pair):
-        if len(cells) != len(layout) or not cells[2].isdecimal():
+        if len(cells) != len(layout) or not _NUMBER.fullmatch(cells[2]):
             raise _misfit(where, layout)
         sentence = Sentence(where, number=int(cells[2]) + 1, pair=cells[0].lower())
         if layout == _SCORE_ROW:
@@ -85,7 +86,7 @@ def _word_rows(file: Path, pair: str | None) -> Iterator[tuple[str, list[str]]]:
     for where, cells in _rows(file, pair):
         if len(cells) == len(_WORD_ROW) - 1:  # WMT22 first asked for rows without a side.
             cells.insert(2, "mt")
-        if len(cells) != len(_WORD_ROW) or not cells[3].isdecimal() or cells[2].lower() not in (*SIDES, "src"):
+        if len(cells) != len(_WORD_ROW) or not _NUMBER.fullmatch(cells[3]) or cells[2].lower() not in (*SIDES, "src"):
             raise _misfit(where, _WORD_ROW)
         cells[2] = cells[2].lower().replace("src", "source")
         yield where, cells
