@@ -1,61 +1,140 @@
-"""A dataset as the line-aligned files of the WMT shared tasks and MLQE-PE."""
+"""A dataset, or `predict`'s output, in the files of MLQE-PE, of the WMT shared tasks or of COMET, or as JSON Lines."""
 
+import logging
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..schemas.columns import later_columns
 from ..schemas.errors import WordqeError
+from ..schemas.parsing.languages import parse_pair
 from ..workers.dataset.reader import DatasetReader, check_threshold, tags_of
+from ..workers.dataset.records import is_dataset, upgrade_step
 from ..workers.drafts import drafted
+from ..workers.evaluation.formats import datasets
+from ..workers.evaluation.formats.writing import WRITERS, Lines, first_lines
+from ..workers.evaluation.tag_files import Sentence, stream_tagged
 from ..workers.labels.edits import edit_rate, tagged_edit_rate
 
-ENDINGS = ("src", "mt", "pe", "tags", "hter")
+_log = logging.getLogger(__name__)
+ENDINGS = ("src", "mt", "pe", "tags", "hter", "ids")  # of a dataset's files in the format `mlqe`
+_NEEDS = {"mlqe": "tags", "wmt23": "error spans", "comet": "score"}
+
+_Rows = Iterator[tuple[Lines, int]]  # the lines of some rows, and their count
 
 
 def export(
     folder: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    label: str = "ot_ok",
+    format: str = "mlqe",
+    label: str | None = None,
     threshold: float | None = None,
     min_similarity: float | None = None,
     gaps: bool = True,
     pair: str | None = None,
 ) -> dict[str, int]:
-    """Writes `out`/PAIR.src, .mt, .pe, .tags and .hter for each pair, and returns the pairs' row counts."""
+    """Writes the files `out`/PAIR.* for each pair of a dataset, or of a tagged file, and returns the row counts.
+
+    The `label` is `ot_ok` for `mlqe`. For the other formats it is `ok_prob`, which the spans and scores go with.
+    """
     if "://" in os.fspath(out):
         raise WordqeError("export writes to a local folder; give --out a path")
+    if format not in WRITERS:
+        raise WordqeError(f"{format!r} is not a format; choose among {', '.join(WRITERS)}")
     check_threshold(threshold)
     if label == "ter_ok" and threshold is not None:
         raise WordqeError("ter_ok has no soft labels to cut; leave out --threshold, or choose another --label")
     if min_similarity is not None and not -1 <= min_similarity <= 1:
         raise WordqeError(f"--min-similarity is {min_similarity:g}; give a cosine from -1 to 1, such as 0.75")
-    dataset, counts = DatasetReader(folder), {}
-    pairs = [dataset.one_pair(pair)] if pair else [*dataset.manifest.pairs]
-    names = [f"{name}.{ending}" for name in pairs for ending in ENDINGS]
-    if taken := [name for name in names if os.path.lexists(Path(out, name))]:
-        raise WordqeError(f"{Path(out, taken[0])} exists; move it away, or choose another --out")
-    for name in pairs:
-        dataset.check_similarity(name, min_similarity, "--min-similarity")
+    if is_dataset(folder) or "://" in os.fspath(folder):
+        dataset, label = DatasetReader(folder), label or ("ot_ok" if format == "mlqe" else "ok_prob")
+        names = [dataset.one_pair(pair)] if pair else [*dataset.manifest.pairs]
+        for name in names:
+            dataset.check_similarity(name, min_similarity, "--min-similarity")
+        pairs = {name: _of_dataset(dataset, name, format, label, threshold, min_similarity, gaps) for name in names}
+    elif label or min_similarity is not None:
+        raise WordqeError(f"{folder}: is not a dataset, so it has no --label or --min-similarity to choose by")
+    elif not pair:
+        raise WordqeError(f"{folder}: is not a wordqe dataset; for a file of tags, give --pair, as in --pair en-de")
+    else:
+        name = "-".join(parse_pair(pair))
+        pairs = {name: _written(_cut(stream_tagged(folder, name), threshold), name, format, gaps)}
     # A trainer must never find files of different lengths.
     with drafted(Path(out)) as drafts:
-        for name in pairs:
-            counts[name] = 0
-            with ExitStack() as stack:
-                files = [stack.enter_context(Path(drafts, f"{name}.{ending}").open("wb")) for ending in ENDINGS]
-                for rows in dataset.tables(name):
-                    rows = dataset.similar(rows, min_similarity)
-                    counts[name] += len(rows)
-                    for file, lines in zip(files, _lines(rows, label, threshold, gaps), strict=True):
-                        file.write("".join(f"{line}\n" for line in lines).encode())
-            if not counts[name]:
-                cure = "see its rejects" if min_similarity is None else "lower --min-similarity"
-                raise WordqeError(f"{dataset.store.url}: no row of {name} to export; {cure}, or choose another --pair")
+        counts = {name: _write(rows, name, drafts, Path(out)) for name, rows in pairs.items()}
+        if empty := next((name for name, count in counts.items() if not count), None):
+            cure = "see its rejects" if min_similarity is None else "lower --min-similarity"
+            raise WordqeError(f"{dataset.store.url}: no row of {empty} to export; {cure}, or choose another --pair")
     return counts
+
+
+def _write(rows: _Rows, pair: str, drafts: Path, out: Path) -> int:
+    total, files = 0, dict[str, BinaryIO]()
+    with ExitStack() as stack:
+        for lines, count in rows:
+            for ending in () if files else lines:
+                if os.path.lexists(out / (name := f"{pair}.{ending}")):
+                    raise WordqeError(f"{out / name} exists; move it away, or choose another --out")
+                files[ending] = stack.enter_context((drafts / name).open("wb"))
+                files[ending].write(first_lines(ending).encode())
+            for ending, text in lines.items():
+                files[ending].write(text.encode(errors="replace"))
+            total += count
+    return total
+
+
+def _of_dataset(
+    dataset: DatasetReader, pair: str, format: str, label: str, cut: float | None, least: float | None, gaps: bool
+) -> _Rows:
+    if format == "mlqe":
+        for rows in dataset.tables(pair):
+            rows = dataset.similar(rows, least)
+            columns = zip(ENDINGS, _lines(rows, label, cut, gaps), strict=True)
+            yield {ending: "".join(f"{line}\n" for line in lines) for ending, lines in columns}, len(rows)
+        return
+    if later_columns(dataset.manifest.format_version):
+        fault = f"{dataset.store.url} has no error spans or scores; {upgrade_step(dataset.store.url)}"
+        if format in _NEEDS:
+            raise WordqeError(fault)
+        _log.warning(fault)
+    yield from _written((row[0] for row in datasets.read(dataset, pair, [label], cut, least)), pair, format, gaps)
+
+
+def _cut(sentences: Iterable[Sentence], threshold: float | None) -> Iterator[Sentence]:
+    """A file's sentences, cut at the threshold, and numbered as in their test set where that can be told."""
+    number = 0
+    for one in sentences:
+        one.number = number = max(one.number or 0, number + 1)
+        if threshold is not None:
+            if "mt" not in one.scores:
+                raise WordqeError(f"{one.where}: has no ok_prob to cut; leave out --threshold")
+            one.tags["mt"] = [value > threshold for value in one.scores["mt"]]
+        yield one
+
+
+def _written(sentences: Iterable[Sentence], pair: str, format: str, gaps: bool) -> _Rows:
+    endings: set[str] = set()
+    for count, one in enumerate(sentences, 1):
+        has = {"tags": one.tags.get("mt"), "error spans": one.spans, "score": one.given_score, "MT": one.words.get("mt")}
+        if lacking := next((name for name in ("MT", _NEEDS.get(format, "MT")) if has[name] is None), None):
+            raise WordqeError(f"{one.where}: has no {lacking}, which the format {format} needs")
+        one.pair = pair
+        # Rows of several inputs have no line of their own, but a submission must number them.
+        one.number = one.number or (count if format.startswith("wmt") else None)
+        if not gaps:
+            one.tags.pop("gap", None)
+            one.scores.pop("gap", None)
+        lines = WRITERS[format](one)
+        if odd := lines.keys() ^ (endings := endings or {*lines}):
+            raise WordqeError(f"{one.where}: only some rows have what PAIR.{min(odd)} holds; give all the same fields")
+        yield lines, 1
 
 
 def _lines(rows: pa.Table, label: str, cut: float | None, gaps: bool) -> list[list[str]]:
@@ -73,4 +152,5 @@ def _lines(rows: pa.Table, label: str, cut: float | None, gaps: bool) -> list[li
         ok = np.insert(np.array(rows["ter_gap_ok"].combine_chunks().flatten(), bool), np.arange(len(ok)) + row + 1, ok)
         lengths = 2 * lengths + 1
     spelled = pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), pc.if_else(ok, "OK", "BAD"))
-    return [src, mt, ref, pc.binary_join(spelled, " ").to_pylist(), [f"{rate:.6f}" for rate in rates]]
+    ids = pc.replace_substring_regex(rows["id"].fill_null(""), r"[\r\n]", " ").to_pylist()
+    return [src, mt, ref, pc.binary_join(spelled, " ").to_pylist(), [f"{rate:.6f}" for rate in rates], ids]

@@ -1,6 +1,6 @@
 """The commands that work on tags: `label`, `calibrate`, `evaluate` and `export`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,7 @@ from .flags import flag, print_summary, print_table, settle, tell
 
 app = typer.Typer()
 
-_TAGGED = "An MLQE-PE folder, a .tags file or JSON Lines"
+_TAGGED = "A file, folder or archive of MLQE-PE, WMT or MQM ratings, or JSON Lines"
 Cut = Annotated[float | None, flag("Cut soft labels here. Default: ot_ok as built, ok_prob at 0.5.", "X")]
 
 
@@ -21,7 +21,7 @@ def label(
     inputs: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUT...", help="Tables of src, mt, ref; three such files; MLQE-PE folders or archives; a dataset."
+            metavar="INPUT...", help="Tables of src, mt, ref; three such files; MLQE-PE; MQM ratings; a dataset."
         ),
     ],
     out: Annotated[str, flag("The new dataset's folder: a path, s3:// or gs://.", "DIR")],
@@ -93,10 +93,10 @@ def evaluate(
     ] = None,
     gold_label: Annotated[str, flag("The label of a dataset that is GOLD. Default: ter_ok.", "LABEL")] = "ter_ok",
     threshold: Cut = None,
-    pair: Annotated[str | None, flag("The pair to take from a dataset or an export of several.", "SRC-TGT")] = None,
+    pair: Annotated[str | None, flag("The pair to take where there are several, and to split words by.", "SRC-TGT")] = None,
     as_json: Annotated[bool, flag("Print JSON.", None, "--json")] = False,
 ) -> None:
-    """Score systems' tags against gold tags."""
+    """Score systems' tags, error spans and sentence scores against gold ones."""
     import json
     from dataclasses import asdict, astuple
 
@@ -110,29 +110,37 @@ def evaluate(
         print(json.dumps(asdict(found), indent=1))
         return
     heads = ["system", "side", "tags", "MCC", "F1-OK", "F1-BAD", "AUC", "r", "Brier", "BAD", "gold BAD", "best MCC"]
-    scores = ([one.system, one.side, *astuple(one.scores), *one.mcc_interval] for one in found.results)
-    print_table([*heads, "MCC 95% from", "to"], scores)
-    if rows := [
-        [one.system, one.side, one.baseline, *astuple(one.difference)] for one in found.results if one.difference
-    ]:
-        print()
-        print_table(["system", "side", "against", "MCC gain", "95% from", "to", "p"], rows)
+    tables = {
+        (*heads, "MCC 95% from", "to"): [
+            (one.system, one.side, *astuple(one.scores), *one.mcc_interval) for one in found.results
+        ],
+        ("system", "side", "against", "MCC gain", "95% from", "to", "p"): [
+            (one.system, one.side, one.baseline, *astuple(one.difference)) for one in found.results if one.difference
+        ],
+        ("system", "span F1", "precision", "recall"): [(one.system, *astuple(one.scores)) for one in found.spans],
+        ("system", "Spearman", "Pearson"): [*map(astuple, found.sentence_scores)],
+    }
+    for turn, titles in enumerate(filter(tables.get, tables)):
+        print(end="\n" if turn else "")
+        print_table([*titles], tables[titles])
 
 
 @app.command()
 def export(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A dataset.")],
-    out: Annotated[str, flag("A folder for PAIR.src, .mt, .pe, .tags and .hter.", "DIR")],
-    label: Annotated[str, flag("Default: ot_ok.", "ter_ok|ot_ok|ok_prob")] = "ot_ok",
+    folder: Annotated[str, typer.Argument(metavar="INPUT", help="A dataset, the output of `predict`, or any tagged file.")],
+    out: Annotated[str, flag("A folder for the files, which are named for their pair.", "DIR")],
+    format: Annotated[str, flag("Default: mlqe.", "mlqe|wmt22|wmt23|comet|jsonl")] = "mlqe",
+    label: Annotated[str | None, flag("Default: ot_ok for mlqe, else ok_prob.", "ter_ok|ot_ok|ok_prob")] = None,
     threshold: Cut = None,
     min_similarity: Annotated[float | None, flag("Leave out pairs below this cosine.", "X")] = None,
-    gaps: Annotated[bool, flag("Whether TER's gap tags stand between the word tags. Default: they do.")] = True,
-    pair: Annotated[str | None, flag("Default: every pair.", "SRC-TGT")] = None,
+    gaps: Annotated[bool, flag("Whether gap tags go with the word tags. Default: they do.")] = True,
+    pair: Annotated[str | None, flag("A file's pair. Default: every pair of a dataset.", "SRC-TGT")] = None,
 ) -> None:
-    """Write a dataset as WMT's line-aligned files."""
+    """Write a dataset or predictions for MLQE-PE's tools, a WMT task or COMET."""
     from ..export import export
 
-    counts = export(folder, out, label=label, threshold=threshold, min_similarity=min_similarity, gaps=gaps, pair=pair)
+    choices: dict[str, Any] = {"label": label, "threshold": threshold, "min_similarity": min_similarity}
+    counts = export(folder, out, format=format, gaps=gaps, pair=pair, **choices)
     print_table(["pair", "rows"], counts.items())
 
 

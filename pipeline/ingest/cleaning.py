@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...schemas.columns import FURTHER_REFS, Reason
 from ...schemas.errors import WordqeError
 from ...workers.evaluation.mlqe import FURTHER_REFERENCE
+from ...workers.evaluation.sentence import EOS, unescaped
 from .formats import READERS
 from .formats.columns.kept import SYSTEM, is_text
 from .formats.lines import SPACES
@@ -88,6 +89,14 @@ def clean_text(raw: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
     return pc.utf8_trim(text, _PADDING), invalid
 
 
+def _without_eos(mt: pa.Array) -> pa.Array:
+    """WMT22's split MT without its last token, which is no word, and without Moses's escapes."""
+    if not pc.any(pc.ends_with(mt, EOS)).as_py():
+        return mt
+    texts = mt.to_pylist()
+    return pa.array([unescaped(one.removesuffix(EOS)).rstrip() if one.endswith(EOS) else one for one in texts])
+
+
 def _clean(raw: pa.Table, reading: Reading) -> pa.Table:
     columns, texts = {name: raw[name].combine_chunks() for name in raw.column_names}, reading.texts
     for name, column in columns.items():
@@ -97,6 +106,7 @@ def _clean(raw: pa.Table, reading: Reading) -> pa.Table:
     marks = {}
     for name in (*texts, *further):
         text, invalid = clean_text(columns[name].fill_null(b""))
+        text = _without_eos(text) if name == "mt" else text
         size = np.asarray(pc.binary_length(text))
         size = np.asarray(pc.utf8_length(text)) if size.max() > MAX_CHARACTERS else size
         # In the order of FAULTS.

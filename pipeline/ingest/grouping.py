@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -14,8 +14,9 @@ from ...schemas.parsing.languages import Pair, language_of
 from ...schemas.parsing.urls import public
 from ...workers.dataset.reader import DatasetReader
 from ...workers.dataset.records import is_dataset
-from ...workers.evaluation.mlqe import ENDING, check_whole, is_archive, sets_in, stem_of, text_sets
+from ...workers.evaluation.mlqe import ENDING, check_whole, is_archive, owner_of, sets_in, text_sets
 from .files import File, expand, files_at, is_folder
+from .formats import ratings
 from .reading import SRC_MT, SRC_REF, SRC_REF_MT, Reading
 
 TABLE_EXTENSIONS: dict[str, Format] = {
@@ -65,19 +66,18 @@ def _once(readings: list[Reading]) -> list[Reading]:
 
 
 def _with_mt(like: Reading, folders: Container[str]) -> list[Reading]:
-    """Tables, MLQE-PE's folders, archives and files, and other texts in the order source, MT, reference."""
+    """Tables, ratings, the shared tasks' folders, archives and files, and other texts in the order source, MT, reference."""
     urls, pair, labelling = like.corpus.files, "-".join(like.pair), like.texts == SRC_REF_MT
-    sets, named, order = [], [], []
+    sets, named, order, rated = [], [], [], []
     for url in urls:
         order += (matches := files_at(url) if url in folders else expand(url))
-        if url in folders:
-            sets += sets_in(public(url), _by_path(matches), like.texts, pair)
-            continue
-        for file in matches:
-            if is_archive(public(file.url)):
-                sets += sets_in(str(file), _by_path(file.members()), like.texts, pair)
+        for place, files, whole in _places(url, matches, url in folders):
+            if found := _ratings_among(files, like.corpus):
+                rated += [like.of(file, format="ratings") for file in found]
+            elif whole:
+                sets += sets_in(place, _by_path(files), like.texts, pair)
             else:
-                named.append(file)
+                named += files
     own, named = _named_sets(named, like)
     groups = [[*one.values()] for one in sets + own]
     # A glob's matches have no order that the user chose.
@@ -94,7 +94,34 @@ def _with_mt(like: Reading, folders: Container[str]) -> list[Reading]:
         raise WordqeError(f"{couple}: labelling takes three files, in the order source, MT, reference, or a table")
     readings += [like.of(src, refs[0], mt, *refs[1:]) if labelling else like.of(src, mt) for src, mt, *refs in groups]
     places = {file.url: place for place, file in enumerate(dict.fromkeys(order))}
-    return sorted(readings, key=lambda one: places[one.files[0].url]) if groups else readings
+    return sorted(readings + rated, key=lambda one: places[one.files[0].url]) if groups or rated else readings
+
+
+def _places(url: str, matches: list[File], is_folder: bool) -> Iterator[tuple[str, list[File], bool]]:
+    """Each folder, archive or other file, with its files, and whether it stands for the sets among them."""
+    if is_folder:
+        yield public(url), matches, True
+        return
+    for file in matches:
+        members = file.members() if is_archive(public(file.url)) or file.extension == "zip" else []
+        if file.extension == "zip" and not any(map(ratings.layout_of, members)):
+            # Any other zip holds tables, or texts that are named for their languages.
+            whole = any(texts.keys() >= {*SRC_MT} for texts in text_sets(_by_path(members)).values())
+        else:
+            whole = file.extension == "zip" or is_archive(public(file.url))
+        yield str(file), members if whole else [file], whole
+
+
+def _ratings_among(files: list[File], corpus: Corpus) -> list[File]:
+    """The files of people's ratings. One whose format or columns the user has named is a table like any other."""
+    is_plain = corpus.format is None and corpus.columns is None and corpus.mt_column == ("mt",)
+    return [file for file in files if is_plain and ratings.layout_of(file)]
+
+
+def is_mlqe(corpus: Corpus) -> bool:
+    """Whether every input is a folder or an archive of a shared task's sets, whose words are split already."""
+    places = (place for url in corpus.files for place in _places(url, files_at(url), is_folder(url)))
+    return all(whole and not _ratings_among(files, corpus) for _, files, whole in places)
 
 
 def _named_sets(files: list[File], like: Reading) -> tuple[list[dict[str, File]], list[File]]:
@@ -104,7 +131,7 @@ def _named_sets(files: list[File], like: Reading) -> tuple[list[dict[str, File]]
     if not any(one.keys() >= {*like.texts} for one in sets.values()):
         return [], files
     check_whole(sets.values(), like.texts)
-    known = {file for path, file in texts.items() if stem_of(path) in sets and ENDING.fullmatch(file.extension)}
+    known = {file for path, file in texts.items() if owner_of(path, sets) and ENDING.fullmatch(file.extension)}
     first, *others = ([*one.values()] for one in sets.values())
     unused = [file for file in texts.values() if file not in first and (file not in known or file.extension == "pe")]
     if like.texts == SRC_REF_MT and unused and not others and first[:3] == files[:3]:

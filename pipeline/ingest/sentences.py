@@ -6,11 +6,9 @@ from ...schemas.columns import Reason
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus
 from ...schemas.parsing.languages import parse_pair
-from ...schemas.parsing.urls import public
-from ...workers.evaluation.mlqe import is_archive
 from . import check_languages, open_rows, portions, read_exclusions, shards, survey
 from .cleaning import FAULTS, read_rows
-from .files import is_folder
+from .grouping import is_mlqe as is_mlqe
 from .reading import SRC_MT
 
 _CHUNK_ROWS = 100_000
@@ -28,11 +26,6 @@ def parallel(corpus: Corpus, pair: str, exclude: Sequence[str] = (), check: bool
         raise WordqeError(f"{wrong} (--no-check goes on all the same)")
     for _, staged in shards(portions(inputs), _CHUNK_ROWS, read_exclusions(exclude, languages) if exclude else None):
         yield from zip(*open_rows(staged).select(["src", "ref"]).to_pydict().values(), strict=True)
-
-
-def is_mlqe(corpus: Corpus) -> bool:
-    """Whether every input is a folder or an archive of MLQE-PE, whose words are split already."""
-    return all(is_archive(public(url)) or is_folder(url) for url in corpus.files)
 
 
 def translated(corpus: Corpus, pair: str | None) -> Iterator[tuple[str, str, str | None]]:

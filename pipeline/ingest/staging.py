@@ -161,4 +161,6 @@ def _staged(rows: pa.Table, one: Input, number: int) -> pa.Table:
         "input": pa.repeat(one.name, len(rows)),
         "reason": _REASONS.take(rows["fault"]),
     }
-    return pa.table(columns | {name: rows[name] for name in rows.column_names if name != "fault"})
+    columns |= {name: rows[name] for name in rows.column_names if name != "fault"}
+    # A Parquet file may number its systems.
+    return pa.table(columns | {"system": columns["system"].cast(pa.string())})

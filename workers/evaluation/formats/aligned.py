@@ -38,7 +38,7 @@ def read(files: Sequence[Path], texts: Mapping[str, Path], expected: int, pair: 
 
 def _parts(file: Path, pair: str | None) -> list[Iterator[Sentence]]:
     if file.suffix == ".ids":
-        return [(Sentence("", id=line) for _, line in lines(file))]
+        return [(Sentence("", id=line or None) for _, line in lines(file))]
     first = head(file)
     if layout := submissions.layout_of(first):
         return submissions.read(file, layout, pair)
@@ -79,7 +79,7 @@ def _joined(parts: Sequence[Sentence | None], files: Sequence[Path], number: int
         if sentence is None or part is None:
             other = next(file for file, part in zip(files, parts, strict=True) if bool(part) != bool(sentence))
             raise mismatch(other, _length(other, pair), files[0], _length(files[0], pair))
-        if (part.number or number) != (sentence.number or number) and part.id is None:
+        if (part.number or number) != (sentence.number or number) and part.where:
             raise WordqeError(f"{part.where}: a line is missing or doubled before it; segments and words count from 0")
         for name, words in part.words.items():
             if sentence.words.setdefault(name, words) != words:

@@ -14,15 +14,18 @@ from ..sentence import EOS, Sentence, Span
 _BATCH_ROWS = 2048
 
 
-def read(dataset: DatasetReader, pair: str, labels: Sequence[str], threshold: float | None) -> Iterator[list[Sentence]]:
-    """Each row, once for each of the `labels`. The first also has the row's texts, spans and score."""
-    numbered = has_own_lines(dataset, pair)
-    for shard in dataset.tables(pair):
+def read(dataset: DatasetReader, pair: str, labels: Sequence[str], threshold: float | None, least: float | None = None) -> Iterator[list[Sentence]]:
+    """Each row of the `least` similarity or more, once for each of the `labels`. 
+
+    The first also has the row's texts, spans and score.
+    """
+    numbered = _has_own_lines(dataset, pair)
+    for shard in (dataset.similar(rows, least) for rows in dataset.tables(pair)):
         for start in range(0, len(shard), _BATCH_ROWS):
-            yield from sentences(shard[start : start + _BATCH_ROWS], labels, threshold, dataset.store.url, numbered)
+            yield from _sentences(shard[start : start + _BATCH_ROWS], labels, threshold, dataset.store.url, numbered)
 
 
-def has_own_lines(dataset: DatasetReader, pair: str) -> bool:
+def _has_own_lines(dataset: DatasetReader, pair: str) -> bool:
     """Whether `line` tells the rows apart, as it does where there is one input with one MT."""
     names, lines = set(), [np.zeros(0, np.int64)]
     for shard in dataset.manifest.pairs[pair].shards(pair):
@@ -34,7 +37,7 @@ def has_own_lines(dataset: DatasetReader, pair: str) -> bool:
     return bool(np.diff(np.sort(np.concatenate(lines))).all())
 
 
-def sentences(
+def _sentences(
     rows: pa.Table, labels: Sequence[str], threshold: float | None, place: str, numbered: bool
 ) -> Iterator[list[Sentence]]:
     words = zip(*(_lists(rows[f"{name}_words"]) for name in ("src", "mt", "ref")), strict=True)
