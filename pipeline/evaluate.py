@@ -72,7 +72,7 @@ def evaluate(
     A dataset gives a system for each of its `labels`. `threshold` cuts every system's soft labels.
     """
     check_threshold(threshold)
-    systems, labels = [*dict.fromkeys(map(os.fspath, systems))], [*dict.fromkeys(labels)]
+    systems, labels = [*dict.fromkeys(os.fspath(path) for path in systems)], [*dict.fromkeys(labels)]
     pair = pair or next((DatasetReader(one).one_pair(None) for one in (gold, *systems) if is_dataset(one)), None)
     with ExitStack() as stack:
 
@@ -137,12 +137,14 @@ class _Entry:
 
 
 def _results(taggings: list[Tagging]) -> list[Result]:
-    resampled = bootstrap(np.stack([one.by_item() for one in taggings], axis=1)) if taggings else []
+    if not taggings:
+        return []
+    resampled = bootstrap(np.stack([one.by_item() for one in taggings], axis=1))
     results, firsts = [], dict[str, tuple[Result, Numbers]]()
     for one, samples in zip(taggings, resampled, strict=True):
         scores, (first, first_samples) = one.tally.scores(), firsts.get(one.side, (None, samples))
-        gain = first and difference(scores.mcc - first.scores.mcc, samples - first_samples)
-        results.append(Result(one.name, one.side, scores, first and first.system, gain, interval(samples)))
+        gain = difference(scores.mcc - first.scores.mcc, samples - first_samples) if first else None
+        results.append(Result(one.name, one.side, scores, first.system if first else None, gain, interval(samples)))
         firsts.setdefault(one.side, (results[-1], samples))
     return results
 

@@ -122,7 +122,12 @@ def _cut(sentences: Iterable[Sentence], threshold: float | None) -> Iterator[Sen
 def _written(sentences: Iterable[Sentence], pair: str, format: str, gaps: bool) -> _Rows:
     endings: set[str] = set()
     for count, one in enumerate(sentences, 1):
-        has = {"tags": one.tags.get("mt"), "error spans": one.spans, "score": one.given_score, "MT": one.words.get("mt")}
+        has = {
+            "tags": one.tags.get("mt"),
+            "error spans": one.spans,
+            "score": one.given_score,
+            "MT": one.words.get("mt"),
+        }
         if lacking := next((name for name in ("MT", _NEEDS.get(format, "MT")) if has[name] is None), None):
             raise WordqeError(f"{one.where}: has no {lacking}, which the format {format} needs")
         one.pair = pair

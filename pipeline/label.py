@@ -8,7 +8,7 @@ from typing import Any
 from ..schemas.errors import WordqeError
 from ..schemas.manifest import Manifest, PairRecord
 from ..schemas.recipe import Recipe, Resources
-from ..schemas.settings import Model, Options
+from ..schemas.settings import Model, Options, is_trained_judge
 from ..workers.dataset.reader import DatasetReader
 from ..workers.dataset.records import is_dataset, read_manifest
 from ..workers.stages import Stages
@@ -66,6 +66,9 @@ class _Inheriting(Stages):
         kept: dict[str, Any] = {"pretokenized": before.pretokenized, "min_similarity": before.min_similarity}
         if "settings" in given:
             return kept
+        # A trained judge has its own encoder, so it holds whatever else changes.
+        if before.judge and "judge" not in given and is_trained_judge(before.judge):
+            kept["judge"] = self._found(before.judge, "judge", where)
         kept["order"], origin = before.order, record.thresholds and record.thresholds.origin
         if "encoder" not in given:
             kept["encoder"] = self._found(before.encoder, "encoder", where)
@@ -74,7 +77,7 @@ class _Inheriting(Stages):
         # Method 1 took the default layer untested, so that one is left to the search for a threshold.
         if before.layer != Options().layer or origin not in ("default", "paper", "other pairs"):
             kept["layer"] = before.layer
-        # Thresholds and a judge hold only for the encoder, layer and order that they were found with.
+        # Thresholds and a refitted judge hold only for the encoder, layer and order that they were found with.
         if (given.get("layer", before.layer), given.get("order", before.order)) != (before.layer, before.order):
             return kept
         if origin in ("given", "calibrated") and given.get("mass", before.mass) == before.mass:

@@ -93,7 +93,9 @@ def evaluate(
     ] = None,
     gold_label: Annotated[str, flag("The label of a dataset that is GOLD. Default: ter_ok.", "LABEL")] = "ter_ok",
     threshold: Cut = None,
-    pair: Annotated[str | None, flag("The pair to take where there are several, and to split words by.", "SRC-TGT")] = None,
+    pair: Annotated[
+        str | None, flag("The pair to take where there are several, and to split words by.", "SRC-TGT")
+    ] = None,
     as_json: Annotated[bool, flag("Print JSON.", None, "--json")] = False,
 ) -> None:
     """Score systems' tags, error spans and sentence scores against gold ones."""
@@ -127,7 +129,9 @@ def evaluate(
 
 @app.command()
 def export(
-    folder: Annotated[str, typer.Argument(metavar="INPUT", help="A dataset, the output of `predict`, or any tagged file.")],
+    folder: Annotated[
+        str, typer.Argument(metavar="INPUT", help="A dataset, the output of `predict`, or any tagged file.")
+    ],
     out: Annotated[str, flag("A folder for the files, which are named for their pair.", "DIR")],
     format: Annotated[str, flag("Default: mlqe.", "mlqe|wmt22|wmt23|comet|jsonl")] = "mlqe",
     label: Annotated[str | None, flag("Default: ot_ok for mlqe, else ok_prob.", "ter_ok|ot_ok|ok_prob")] = None,

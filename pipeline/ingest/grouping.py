@@ -66,18 +66,18 @@ def _once(readings: list[Reading]) -> list[Reading]:
 
 
 def _with_mt(like: Reading, folders: Container[str]) -> list[Reading]:
-    """Tables, ratings, the shared tasks' folders, archives and files, and other texts in the order source, MT, reference."""
+    """Tables, the shared tasks' folders, archives and files, and other texts in the order source, MT, reference."""
     urls, pair, labelling = like.corpus.files, "-".join(like.pair), like.texts == SRC_REF_MT
     sets, named, order, rated = [], [], [], []
     for url in urls:
         order += (matches := files_at(url) if url in folders else expand(url))
         for place, files, whole in _places(url, matches, url in folders):
-            if found := _ratings_among(files, like.corpus):
-                rated += [like.of(file, format="ratings") for file in found]
-            elif whole:
-                sets += sets_in(place, _by_path(files), like.texts, pair)
-            else:
+            if not whole:
                 named += files
+            elif found := [*filter(ratings.holds_ratings, files)]:
+                rated += [like.of(file, format="tsv") for file in found]
+            else:
+                sets += sets_in(place, _by_path(files), like.texts, pair)
     own, named = _named_sets(named, like)
     groups = [[*one.values()] for one in sets + own]
     # A glob's matches have no order that the user chose.
@@ -98,30 +98,22 @@ def _with_mt(like: Reading, folders: Container[str]) -> list[Reading]:
 
 
 def _places(url: str, matches: list[File], is_folder: bool) -> Iterator[tuple[str, list[File], bool]]:
-    """Each folder, archive or other file, with its files, and whether it stands for the sets among them."""
+    """Each folder, archive or other file, with its files, and whether it stands for the ratings or sets among them."""
     if is_folder:
         yield public(url), matches, True
         return
     for file in matches:
-        members = file.members() if is_archive(public(file.url)) or file.extension == "zip" else []
-        if file.extension == "zip" and not any(map(ratings.layout_of, members)):
-            # Any other zip holds tables, or texts that are named for their languages.
-            whole = any(texts.keys() >= {*SRC_MT} for texts in text_sets(_by_path(members)).values())
-        else:
-            whole = file.extension == "zip" or is_archive(public(file.url))
+        is_tar = is_archive(public(file.url))
+        members = file.members() if is_tar or file.extension == "zip" else []
+        # Any other zip holds tables, or texts that are named for their languages.
+        whole = is_tar or any(texts.keys() >= {*SRC_MT} for texts in text_sets(_by_path(members)).values())
         yield str(file), members if whole else [file], whole
-
-
-def _ratings_among(files: list[File], corpus: Corpus) -> list[File]:
-    """The files of people's ratings. One whose format or columns the user has named is a table like any other."""
-    is_plain = corpus.format is None and corpus.columns is None and corpus.mt_column == ("mt",)
-    return [file for file in files if is_plain and ratings.layout_of(file)]
 
 
 def is_mlqe(corpus: Corpus) -> bool:
     """Whether every input is a folder or an archive of a shared task's sets, whose words are split already."""
     places = (place for url in corpus.files for place in _places(url, files_at(url), is_folder(url)))
-    return all(whole and not _ratings_among(files, corpus) for _, files, whole in places)
+    return all(whole and not any(map(ratings.holds_ratings, files)) for _, files, whole in places)
 
 
 def _named_sets(files: list[File], like: Reading) -> tuple[list[dict[str, File]], list[File]]:

@@ -18,11 +18,11 @@ class Reading:
     corpus: Corpus = field(repr=False)  # Its URLs may hold credentials.
     pair: Pair
     texts: tuple[str, ...] = SRC_REF
-    format: Format | Literal["dataset", "ratings"] = "lines"
+    format: Format | Literal["dataset"] = "lines"
     files: tuple[File, ...] = ()
     name: str | None = None  # of a dataset's input
 
-    def of(self, *files: File, format: Format | Literal["ratings"] = "lines") -> Self:
+    def of(self, *files: File, format: Format = "lines") -> Self:
         return replace(self, files=files, format=format)
 
     @property

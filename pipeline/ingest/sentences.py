@@ -1,15 +1,16 @@
 """Users' files as Python strings, row by row, for `finetune-mt` and `predict`."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from ...schemas.columns import Reason
+from ...schemas.columns import FURTHER_REFS, Reason
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus
 from ...schemas.parsing.languages import parse_pair
 from . import check_languages, open_rows, portions, read_exclusions, shards, survey
 from .cleaning import FAULTS, read_rows
 from .grouping import is_mlqe as is_mlqe
-from .reading import SRC_MT
+from .reading import SRC_MT, SRC_REF_MT
 
 _CHUNK_ROWS = 100_000
 _UNREADABLE = {
@@ -30,7 +31,16 @@ def parallel(corpus: Corpus, pair: str, exclude: Sequence[str] = (), check: bool
 
 def translated(corpus: Corpus, pair: str | None) -> Iterator[tuple[str, str, str | None]]:
     """Every row's source and MT, and why it can't be read, if so. Files that don't line up give no row at all."""
-    for one in survey([corpus], parse_pair(pair) if pair else ("und", "und"), SRC_MT):
+    return ((row["src"], row["mt"], _UNREADABLE.get(row["fault"])) for row in _rows(corpus, pair, SRC_MT))
+
+
+def referenced(corpus: Corpus, pair: str | None) -> Iterator[tuple[Any, ...]]:
+    """Like `translated`, for the inputs of `label`: the references stand between the MT and the fault."""
+    for row in _rows(corpus, pair, SRC_REF_MT):
+        yield row["src"], row["mt"], row["ref"], *row[FURTHER_REFS.name], _UNREADABLE.get(row["fault"])
+
+
+def _rows(corpus: Corpus, pair: str | None, texts: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    for one in survey([corpus], parse_pair(pair) if pair else ("und", "und"), texts):
         for rows in read_rows(one.reading, one.limit):
-            faults = map(_UNREADABLE.get, rows["fault"].to_pylist())
-            yield from zip(rows["src"].to_pylist(), rows["mt"].to_pylist(), faults, strict=True)
+            yield from rows.to_pylist()

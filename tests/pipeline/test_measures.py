@@ -23,7 +23,9 @@ FORMATS = ["mlqe", "wmt22", "wmt23", "comet", "jsonl"]
 
 
 def span_file(path, sentences, text="0123456789"):
-    cells = ([" ".join(map(str, column)) for column in zip(*one or [(-1, -1, "no-error")], strict=True)] for one in sentences)
+    cells = (
+        [" ".join(map(str, column)) for column in zip(*one or [(-1, -1, "no-error")], strict=True)] for one in sentences
+    )
     return table(path, [[1], [1], [1], *(["en-de", "m", at, text, *three] for at, three in enumerate(cells))])
 
 
@@ -88,7 +90,7 @@ def test_sentence_scores_are_scipys_without_the_tasks_hallucinations(tmp_path):
     [found] = evaluate(path, [table(tmp_path / "mine.txt", [[1], [1], [1], *rows])]).sentence_scores
     both = np.delete(gold, 7), np.delete(mine, 7)
     assert (found.spearman, found.pearson) == pytest.approx((stats.spearmanr(*both)[0], stats.pearsonr(*both)[0]))
-    with pytest.raises(WordqeError, match="has 48 sentences and .* has 49"):
+    with pytest.raises(WordqeError, match=r"has 48 sentences and .* has 49"):
         evaluate(path, [table(tmp_path / "mine.txt", rows[:48])])
 
 
@@ -96,7 +98,9 @@ def test_every_raters_tags_count_and_their_scores_are_averaged(tmp_path):
     rows = [["A", "r1", "<v>x</v> b", "Other", "Major"], ["A", "r2", "x b"], ["long", "r1", "rejected"]]
     rows += [["B", "r1", "a <v>x</v>", "Other", "Minor"], ["C", "r1", "<v>x</v> c", "Other", "Major"]]
     made = [row("x b", bad="x", line=1), row("a x", bad="x", line=3), row("x c", bad="x", line=4)]
-    built = dataset(tmp_path / "built", [spanned(one) | {"score": n / 8} for one, n in zip(made, (3, 6, 0), strict=True)])
+    built = dataset(
+        tmp_path / "built", [spanned(one) | {"score": n / 8} for one, n in zip(made, (3, 6, 0), strict=True)]
+    )
     found = evaluate(mqm(tmp_path / "gold.tsv", rows), [built], labels=["ok_prob"])
     assert (found.sentences, found.left_out, found.results[0].scores.tags) == (3, 1, 8)
     assert (found.spans[0].scores.precision, found.spans[0].scores.recall) == (2.5 / 4, 2.5 / 3)
@@ -105,10 +109,10 @@ def test_every_raters_tags_count_and_their_scores_are_averaged(tmp_path):
 
 def perfect(found):
     """The measures that were taken, all of which must be 1."""
-    values = {one.side: one.scores.mcc for one in found.results} | {"spans": one.scores.f1 for one in found.spans}
-    values |= {"score": one.spearman for one in found.sentence_scores}
-    assert values == pytest.approx(dict.fromkeys(values, 1))
-    return " ".join(values)
+    values = [(one.side, one.scores.mcc) for one in found.results] + [("spans", one.scores.f1) for one in found.spans]
+    names, values = zip(*values, *(("score", one.spearman) for one in found.sentence_scores), strict=True)
+    assert values == pytest.approx([1] * len(values))
+    return " ".join(names)
 
 
 @pytest.mark.parametrize("inputs", ["a", "ab"])
@@ -150,7 +154,9 @@ def test_the_files_are_as_the_tasks_and_comet_want_them(tmp_path, predictions):
     words = [line.split("\t") for line in (tmp_path / "wmt22/en-de.words.txt").read_text().splitlines()[3:]]
     assert [cells[5] for cells in words] == TEST_SET["test.2022.mt_tok"].split()
     assert words[-1] == ["en-de", "wordqe", "MT", "1", "1", "<EOS>", "BAD"]
-    assert (tmp_path / "wmt22/en-de.scores.txt").read_text() == "0\n0\n1\nen-de\twordqe\t0\t0.25\nen-de\twordqe\t1\t0.5\n"
+    assert (
+        tmp_path / "wmt22/en-de.scores.txt"
+    ).read_text() == "0\n0\n1\nen-de\twordqe\t0\t0.25\nen-de\twordqe\t1\t0.5\n"
     assert (tmp_path / "wmt23/en-de.spans.txt").read_text().splitlines()[3:] == [
         "en-de\twordqe\t0\tIst's 'ne Katze.\t10\t15\tmajor",
         "en-de\twordqe\t1\tJa\t-1\t-1\tno-error",

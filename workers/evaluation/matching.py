@@ -6,7 +6,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -42,7 +42,9 @@ class Shelf:
             for sides, sentence in zip(self.soft, row, strict=True):
                 sides.intersection_update(sentence.scores)
             one.texts = {"mt": one.texts["mt"]} if "mt" in one.texts else {}
-            one.words = {k: words for k, words in one.words.items() if k == "mt" or (k == "src" and "source" in one.tags)}
+            one.words = {
+                k: words for k, words in one.words.items() if k == "mt" or (k == "src" and "source" in one.tags)
+            }
             self._starts.append(self._starts[-1] + file.write(pickle.dumps(row, pickle.HIGHEST_PROTOCOL)))
         self._firsts = firsts + array("q", [len(self._starts) - 1])
         self.marks = dict(zip(_MARKS, np.array(marks, np.int64).reshape(-1, len(_MARKS)).T, strict=True))
@@ -131,11 +133,12 @@ def _resplit(system: Sentence, gold: Sentence) -> None:
     here, there = ([0, *accumulate(map(len, words))] for words in (ours, theirs))
     shares = [slice(bisect_right(here, start) - 1, bisect_left(here, stop)) for start, stop in pairwise(there)]
     gaps = [max(bisect_right(here, at) - 1, 0) if at in here else None for at in there]
-    for values, fine in (system.tags, True), (system.scores, 1.0):
+    kinds: list[tuple[dict[str, list[Any]], Any]] = [(system.tags, True), (system.scores, 1.0)]
+    for values, fine in kinds:
         if "mt" in values:
-            values["mt"] = [min(values["mt"][share], default=fine) for share in shares]  # type: ignore[assignment]
+            values["mt"] = [min(values["mt"][share], default=fine) for share in shares]
         if "gap" in values:
-            values["gap"] = [fine if at is None else values["gap"][at] for at in gaps]  # type: ignore[assignment]
+            values["gap"] = [fine if at is None else values["gap"][at] for at in gaps]
 
 
 def _respaced(spans: list[Span], text: str, gold: str) -> list[Span]:

@@ -16,7 +16,8 @@ TEXT_ENDING = re.compile(r"(src|mt|pe|ref\d*)(_tok)?")
 SCORE_ENDINGS = ("mqm", "mqm_score", "da_score", "score", "mqm_z_score", "hter", "da")  # The first that exists is read.
 ENDING = re.compile("|".join([TEXT_ENDING.pattern, *SCORE_ENDINGS, "tags|source_tags|alignments|ids"]))  # of any file
 # What WMT22 puts between a set's name and the ending of its tags or scores.
-_INFIX = re.compile(r"(\.[a-z]{2,3}-[a-z]{2,3})?(\.word_level|\.mqm_score)?")
+_KIND = re.compile(r"(\.word_level|\.mqm_score)?$")
+_PAIR_AND_KIND = re.compile(r"\.[a-z]{2,3}-[a-z]{2,3}" + _KIND.pattern)
 _PAIR = re.compile(r"[a-z]{2,3}-[a-z]{2,3}")
 _F = TypeVar("_F")
 
@@ -34,8 +35,7 @@ def stem_of(path: str) -> str:
 def owner_of(path: str, stems: Collection[str]) -> str | None:
     """The one of these sets that a file belongs to: `test.2022.en-de.tags` belongs to `test.2022`."""
     own = stem_of(path)
-    owners = (stem for stem in stems if own.startswith(stem) and _INFIX.fullmatch(own, len(stem)))
-    return max(owners, key=len, default=None)
+    return next((stem for stem in (own, _KIND.sub("", own), _PAIR_AND_KIND.sub("", own)) if stem in stems), None)
 
 
 def text_sets(files: Mapping[str, _F]) -> dict[str, dict[str, _F]]:

@@ -73,7 +73,9 @@ class Tally:
         self._rounding |= len(self._values) > _MOST_VALUES
         values = np.append(self._values, tags if soft is None else soft)
         self._values, kinds = np.unique(values.round(_DECIMALS) if self._rounding else values, return_inverse=True)
-        self._words = np.stack([np.bincount(kinds, words, len(self._values)) for words in np.hstack([self._words, [~gold, gold]])])
+        self._words = np.stack(
+            [np.bincount(kinds, words, len(self._values)) for words in np.hstack([self._words, [~gold, gold]])]
+        )
 
     def scores(self) -> Scores:
         both_bad, missed, false_alarms, both_ok = self.counts.tolist()
@@ -98,7 +100,7 @@ class Tally:
 class SpanTally:
     """Counts the characters in error spans, over all sentences together, as WMT23 did (Blain et al. 2023).
 
-    One that both sides mark earns 1 if they agree on a severity for it, and else a half. An empty span is one character.
+    One that both sides mark earns 1 if they agree on its severity, and else a half. An empty span is one character.
     """
 
     def __init__(self) -> None:

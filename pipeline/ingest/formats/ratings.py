@@ -17,19 +17,29 @@ from ..reading import Reading
 _HEAD_BYTES, _BATCH_ROWS = 1 << 14, 4096
 
 
-def layout_of(file: File) -> ratings.Layout | None:
-    """The file's columns, if it holds ratings."""
+def holds_ratings(file: File) -> bool:
+    """Whether a file in a folder or an archive is a table of ratings."""
     if file.extension not in ("tsv", "txt"):
-        return None
+        return False
     with file.open() as stream:
-        return ratings.layout_of([*map(str.strip, stream.read(_HEAD_BYTES).decode(errors="replace").split("\n")[:10])])
+        return bool(ratings.layout_of(stream.read(_HEAD_BYTES).decode(errors="replace").split("\n")))
 
 
-def read(reading: Reading) -> Iterator[pa.Table]:
+def layout_of(reading: Reading, head: list[list[str]]) -> ratings.Layout | None:
+    """The columns of a TSV with these first rows, if they are ratings to tag, and the user has named no columns."""
+    corpus = reading.corpus
+    is_wanted = "mt" in reading.texts and corpus.columns is None and corpus.mt_column == ("mt",)
+    return ratings.layout_of([*map("\t".join, head)]) if is_wanted else None
+
+
+def read(reading: Reading, layout: ratings.Layout) -> Iterator[pa.Table]:
     """The human translations are the references. A translation's line is its `number` for `evaluate`."""
     if reading.corpus.keep:
         raise WordqeError(f"{reading}: ratings bring their system, document and id, and have no others to --keep")
-    translations, has_reference = (next(rows) for _, rows in groupby(_ratings(reading), lambda one: one.number)), False
+    translations, has_reference = (
+        (next(rows) for _, rows in groupby(_ratings(reading, layout), lambda one: one.number)),
+        False,
+    )
     while batch := [*islice(translations, _BATCH_ROWS)]:
         further = sorted({name for one in batch for name in one.texts} - {"src", "mt", "ref"})
         names = [*reading.texts, *(further if "ref" in reading.texts else ())]
@@ -45,13 +55,13 @@ def read(reading: Reading) -> Iterator[pa.Table]:
         )
 
 
-def _ratings(reading: Reading) -> Iterator[Sentence]:
+def _ratings(reading: Reading, layout: ratings.Layout) -> Iterator[Sentence]:
     [file] = reading.files
     with TemporaryDirectory() as scratch:
         # The reader goes through it twice, and it may be packed or far away.
         with writing(Path(scratch)), (copy := Path(scratch, "ratings")).open("wb") as stream:
             stream.writelines(file.blocks(reading.corpus.encoding))
         try:
-            yield from ratings.read(copy, layout_of(file) or ())
+            yield from ratings.read(copy, layout)
         except WordqeError as error:
             raise WordqeError(str(error).replace(str(copy), str(file))) from None

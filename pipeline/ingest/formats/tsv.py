@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ....schemas.errors import WordqeError
 from ..reading import Reading
+from . import ratings
 from .headers import is_header
 from .layout import HEAD_ROWS, Layout, find_layout
 from .lines import first_lines, is_blank, line_arrays
@@ -26,6 +27,9 @@ def read(reading: Reading) -> Iterator[pa.Table]:
     first = first_lines(arrays, HEAD_ROWS)
     head = [_tab_cells(line) for line in first[:HEAD_ROWS].to_pylist()]
     if not head:
+        return
+    if rated := ratings.layout_of(reading, head):
+        yield from ratings.read(reading, rated)
         return
     batches: Iterator[pa.Array] = chain([first], arrays)
     if reading.corpus.format is None:

@@ -70,7 +70,9 @@ def _texts(file: Path, name: str, raw: bool = False) -> Iterator[Sentence]:
 
 
 def _is_blank(part: Sentence) -> bool:
-    return part.given_score is None and not any([part.number, *part.words.values(), *part.tags.values(), *part.texts.values()])
+    return part.given_score is None and not any(
+        [part.number, *part.words.values(), *part.tags.values(), *part.texts.values()]
+    )
 
 
 def _joined(parts: Sequence[Sentence | None], files: Sequence[Path], number: int, pair: str | None) -> Sentence:

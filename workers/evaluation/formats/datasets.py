@@ -14,8 +14,10 @@ from ..sentence import EOS, Sentence, Span
 _BATCH_ROWS = 2048
 
 
-def read(dataset: DatasetReader, pair: str, labels: Sequence[str], threshold: float | None, least: float | None = None) -> Iterator[list[Sentence]]:
-    """Each row of the `least` similarity or more, once for each of the `labels`. 
+def read(
+    dataset: DatasetReader, pair: str, labels: Sequence[str], threshold: float | None, least: float | None = None
+) -> Iterator[list[Sentence]]:
+    """Each row of the `least` similarity or more, once for each of the `labels`.
 
     The first also has the row's texts, spans and score.
     """

@@ -43,7 +43,14 @@ class _Row(NamedTuple):
 
 def layout_of(head: Sequence[str]) -> Layout | None:
     """The columns of a file with these first lines, if it is one of these."""
-    return next((layout for line in head for layout, row in _LAYOUTS.items() if re.match(row, line)), None)
+    rows = [line.strip() for line in head if line.strip()]
+    first = next((line for line in rows if not _is_header(line)), "")
+    return next((layout for layout, row in _LAYOUTS.items() if re.match(row, first)), None)
+
+
+def _is_header(line: str) -> bool:
+    cells = line.lower().split("\t")
+    return ["source", "target"] in (cells[4:6], cells[5:7]) and "mt" not in cells
 
 
 def read(file: Path, layout: Layout) -> Iterator[Sentence]:
@@ -74,7 +81,7 @@ def _rows(file: Path, layout: Layout) -> Iterator[_Row]:
     by_pandas = False  # as the files with a header were written
     for number, line in lines(file):
         where, cells = f"{file}, line {number}", line.split("\t")
-        if cells[0] in ("system", "mt_system", "mt_model") and not layout_of([line]):
+        if _is_header(line):
             by_pandas = True
             continue
         if not line:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from io import StringIO
 from typing import Any
 
-from ..sentence import EOS, KEY_PREFIXES, Sentence, escaped, unescaped
+from ..sentence import EOS, KEY_PREFIXES, Sentence, Span, escaped, unescaped
 
 # The model's bytes on disk, its parameters and the size of its ensemble, which only the submitter knows.
 _PREAMBLE = "0\n0\n1\n"
@@ -46,7 +46,7 @@ def _wmt22(sentence: Sentence, spell: Callable[[str], str] = lambda word: escape
 
 
 def _wmt23(sentence: Sentence) -> Lines:
-    columns = (" ".join(map(str, cells)) for cells in zip(*sentence.spans or [(-1, -1, "no-error")], strict=True))
+    columns = (" ".join(map(str, cells)) for cells in zip(*sentence.spans or [Span(-1, -1, "no-error")], strict=True))
     cells = [sentence.pair, _METHOD, (sentence.number or 1) - 1, sentence.text().translate(_ONE_CELL), *columns]
     # That year's words were not escaped.
     return _wmt22(sentence, str) | {"spans.txt": "\t".join(map(str, cells)) + "\n"}
@@ -69,7 +69,8 @@ def _jsonl(sentence: Sentence) -> Lines:
     record |= {f"{name}_words": words for name, words in sentence.words.items()}
     record |= {f"{KEY_PREFIXES[side]}tags": _spelled(tags) for side, tags in sentence.tags.items()}
     record |= {f"{KEY_PREFIXES[side]}ok_prob": soft for side, soft in sentence.scores.items()}
-    record |= {"error_spans": sentence.spans and [span._asdict() for span in sentence.spans], "score": _score(sentence)}
+    spans = None if sentence.spans is None else [span._asdict() for span in sentence.spans]
+    record |= {"error_spans": spans, "score": _score(sentence)}
     given = {name: value for name, value in record.items() if value is not None}
     return {"jsonl": f"{json.dumps(given, ensure_ascii=False)}\n"}
 
