@@ -34,7 +34,9 @@ class TextPool:
 
     def __init__(self, on_gpu: bool, cores: int | None = None) -> None:
         """Sizes the pool. `cores` are the caller's share of the machine; by default, all that this process may use."""
-        self.processes = min(_MOST_PROCESSES, cpu_count(), cores or _MOST_PROCESSES) if on_gpu else 0
+        cores = min(cpu_count(), cores or cpu_count())
+        # One core is left to the thread that feeds the GPU, unless that would leave only one to the text.
+        self.processes = min(_MOST_PROCESSES, cores - (cores > 2)) if on_gpu else 0
         if on_gpu:
             # The thread that feeds the GPU needs the GIL many times a step, and would wait 5 ms for it each time.
             sys.setswitchinterval(_SWITCH_SECONDS)

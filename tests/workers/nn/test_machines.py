@@ -179,7 +179,7 @@ def test_plain_kernels_keep_a_row_that_is_not_numbers_to_itself():
 def test_text_processes_follow_the_actors_cores(monkeypatch):
     monkeypatch.setattr(children, "cpu_count", lambda: 64)
     monkeypatch.setattr(sys, "setswitchinterval", lambda _: None)
-    assert [children.TextPool(True, cores).processes for cores in (1, 3, 20, None)] == [1, 3, 4, 4]
+    assert [children.TextPool(True, cores).processes for cores in (1, 2, 4, 20, None)] == [1, 2, 3, 4, 4]
     assert children.TextPool(False, 4).processes == 0
 
 
