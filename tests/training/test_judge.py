@@ -4,16 +4,22 @@ import json
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from tests import tiny
+from tests.settings import tiny_settings
+from wordqe.schemas.columns import FURTHER_REFS, STAGED
+from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.settings import Model
 from wordqe.training.data.instances import instances_of
 from wordqe.training.data.splits import Splits
 from wordqe.training.predict import Predictor
 from wordqe.training.train import train
 from wordqe.workers.labels.edits import ter_tags
+from wordqe.workers.shard import ShardWorker, check
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 WORDS = [german for slot in tiny.SLOTS[:13] for _, german in slot]
@@ -80,6 +86,40 @@ def test_a_row_is_judged_alike_in_any_batch_and_with_no_reference(judge):
     for row, together in zip(rows, predictor.predict(rows, None), strict=True):
         [alone] = predictor.predict([row], None)
         assert [*together["ok_prob"], together["score"]] == pytest.approx([*alone["ok_prob"], alone["score"]], abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("several", [False, True])
+def test_workers_give_the_figures_of_predict_under_another_encoder(judge, several):
+    rows = [rated(number) | {"id": str(number), "input": "x", "line": number} for number in range(2000, 2012)]
+    for number, row in enumerate(rows):
+        row[FURTHER_REFS.name] = [[], [row["mt"]], ["", "Hund " * 200, rated(number)["ref"], "Baum."]][
+            number % 3 * several
+        ]
+    # The build's encoder takes more subwords than the judge's.
+    rows[3]["ref"] = "Hund " * 115 + "der"
+    schema = pa.schema([*STAGED, pa.field("mt", pa.string()), *[FURTHER_REFS] * several])
+    settings = tiny_settings(translator=None, similarity=None)
+    worker, staged = ShardWorker(), pa.Table.from_pylist(rows, schema)
+    plain = worker.process(staged, settings)
+    result = worker.process(staged, settings.model_copy(update={"judge": Model(name=str(judge))}))
+    texts = [(row["src"], row["mt"], row["ref"], *row[FURTHER_REFS.name]) for row in rows]
+    expected = [*Predictor(judge, "fp32").predict(texts, "en-de")]
+    assert "subwords" in expected.pop(3)["error"]
+    assert (len(plain.rejects), result.rejects["reason"].to_pylist()) == (0, ["too_long"])
+    for row, record in zip(result.data.to_pylist(), expected, strict=True):
+        assert [*row["ok_prob"], row["score"]] == pytest.approx([*record["ok_prob"], record["score"]], abs=1e-4)
+        assert row["error_spans"] == record["error_spans"]
+    assert result.data["ter_ok"] == plain.data["ter_ok"].take([0, 1, 2, *range(4, 12)])
+    # The second row's further reference is its MT.
+    [single] = Predictor(judge, "fp32").predict([texts[1][:3]], "en-de")
+    assert (min(expected[1]["ok_prob"]) > min(single["ok_prob"]) + 0.3) == several
+
+
+@pytest.mark.slow
+def test_a_model_that_reads_no_reference_is_no_judge(tagger):
+    with pytest.raises(WordqeError, match='method = "judge"'):
+        check(tiny_settings(translator=None, similarity=None, judge=Model(name=str(tagger))))
 
 
 def test_raters_are_averaged_and_each_reference_makes_a_row(toy, tmp_path):

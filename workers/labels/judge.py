@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import gelu, pad
 
 from ...schemas.errors import WordqeError
-from ...schemas.settings import Model, Settings
+from ...schemas.settings import Model, Settings, is_trained_judge
 from ..nn import hub
 from ..nn.batches import Integers, lengths_of, lists_of, ranges, starts_of
 
@@ -32,7 +32,7 @@ def pair_key(settings: Settings) -> str:
 def load_parameters(folder: Model | None, device: torch.device) -> Parameters:
     """Loads the `ok_prob` networks that `calibrate` wrote to a folder, or else the shipped ones."""
     parameters = load_file(SHIPPED)
-    if folder:
+    if folder and not is_trained_judge(folder):
         with hub.loading(folder.name):
             shipped, parameters = parameters, load_file(Path(folder.name, FILE_NAME))
         if any(name not in parameters or parameters[name].shape != shipped[name].shape for name in shipped):
