@@ -174,7 +174,8 @@ def _matched(gold: Shelf, system: Shelf) -> Numbers:
         given = all(one.marks[name].any() for one in (gold, system) for name in names)
         return partner if given and will_do(partner := partners(gold, system, names), nested=True) else None
 
-    by_number = partners(gold, system, ["number"])
+    in_order = len(gold) == len(system) and not (system.numbered or partial[gold])
+    by_number = np.arange(len(gold)) if in_order else partners(gold, system, ["number"])
     # The rows of an export, or of several inputs, are not in the places that they had in the test set.
     has_lines = all(one.numbered or not partial[one] for one in (gold, system)) and will_do(by_number)
     if (partner := by("id", "mt")) is not None:

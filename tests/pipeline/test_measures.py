@@ -81,6 +81,17 @@ def test_a_system_may_split_and_space_raw_text_otherwise(tmp_path):
         evaluate(gold, [jsonl(tmp_path / "mine.jsonl", [mine | {"mt": "Nein , E - Post ."}])])
 
 
+def test_offsets_stand_where_the_tasks_copy_has_lost_its_quotes(tmp_path):
+    gold = span_file(tmp_path / "gold.txt", [[(1, 3, "major")]], "Ja, sagte er.")
+    mine = span_file(tmp_path / "mine.txt", [[(1, 3, "major")]], '"Ja", sagte er.')
+    assert evaluate(gold, [mine]).spans[0].scores.f1 == 1
+
+
+def test_bare_tags_follow_the_order_of_a_shuffled_gold_file(tmp_path):
+    gold = jsonl(tmp_path / "gold.jsonl", [{"line": 2, "mt": "a", "tags": "OK"}, {"line": 1, "mt": "b", "tags": "BAD"}])
+    assert perfect(evaluate(gold, [table(tmp_path / "mine.txt", [["OK"], ["BAD"]])])) == "mt"
+
+
 def test_sentence_scores_are_scipys_without_the_tasks_hallucinations(tmp_path):
     random = np.random.default_rng(0)
     gold, mine = random.integers(-5, 1, 50), random.random(50).round(1)

@@ -142,9 +142,10 @@ def _resplit(system: Sentence, gold: Sentence) -> None:
 
 
 def _respaced(spans: list[Span], text: str, gold: str) -> list[Span]:
-    """The spans in a gold text that differs only in its spaces. Where it differs otherwise, the offsets stand."""
-    here, there = ([at for at, letter in enumerate(one) if not letter.isspace()] for one in (text, gold))
-    if "".join(text.split()) != "".join(gold.split()):
+    """The spans in a gold text that is spaced otherwise. The task's copies that lost quotes kept their offsets."""
+    skipped = "" if "".join(text.split()) == "".join(gold.split()) else '"'
+    here, there = ([at for at, letter in enumerate(one) if letter.strip().strip(skipped)] for one in (text, gold))
+    if len(here) != len(there) or text.replace('"', "") == gold.replace('"', ""):
         return spans
     moved, starts = [], [*there, len(gold)]
     for start, stop, severity in spans:

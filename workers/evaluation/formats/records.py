@@ -3,6 +3,7 @@
 import ast
 import csv
 import json
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,8 @@ def json_records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def read_csv(file: Path) -> Iterator[Sentence]:
     """COMET's table: `src`, `mt`, `ref` and `score`, and xCOMET's spans in `annotations`."""
-    next(lines(file), None)  # refuses what is not UTF-8 text
-    with file.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+    deque(lines(file), 0)  # refuses what is not UTF-8 text
+    with file.open(encoding="utf-8-sig", newline="") as stream:
         rows = csv.DictReader(stream, strict=True)
         try:
             for row in rows:
