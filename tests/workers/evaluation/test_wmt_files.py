@@ -160,6 +160,12 @@ def test_broken_spans_name_their_line(tmp_path, start, cells, message):
         read_tagged(table(tmp_path / "a.tsv", [[*start, 0, 1, "minor"], [*start, *cells]]))
 
 
+def test_a_table_of_other_columns_is_refused_as_such(tmp_path):
+    path = table(tmp_path / "a.tsv", [["A", "d", 1, 1, "Minor", "r", "dog", "Hund"]], "system doc n n severity r s t")
+    with pytest.raises(WordqeError, match=r"a\.tsv: its columns are not those of MQM ratings or of a WMT task"):
+        read_tagged(path)
+
+
 @pytest.mark.parametrize("archive", [None, "train.tar.gz"])
 def test_label_takes_each_rated_translation_once_with_the_other_human_ones(tmp_path, archive):
     rows = [["mt", "r1", "<v>Die</v> Hund", "Other", "Minor"], ["mt", "r2", "Die Hund"]]

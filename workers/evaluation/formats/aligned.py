@@ -42,6 +42,16 @@ def _parts(file: Path, pair: str | None) -> list[Iterator[Sentence]]:
     first = head(file)
     if layout := submissions.layout_of(first):
         return submissions.read(file, layout, pair)
+    if (
+        file.suffix.lower() == ".tsv"
+        and first
+        and not first[0].upper().startswith(("OK", "BAD"))
+        and not is_number(first[0])
+    ):
+        raise WordqeError(
+            f"{file}: its columns are not those of MQM ratings or of a WMT task; keep the published ones, "
+            "in their order, parted by tabs and with no title or quotes"
+        )
     # A tag for each line, written as 0 or 1, is no score.
     scored = file.suffix not in (".tags", ".source_tags") and first and is_number(first[0])
     return [_scores(file) if scored else _tags(file)]

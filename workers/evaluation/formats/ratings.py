@@ -20,7 +20,7 @@ _MQM = ("system", "document", "its segment", "segment", "rater", "source", "targ
 _SPANS = ("system", "document", "segment", "rater", "source", "target", "starts", "ends", "severities")
 _SEVERITY = r"(?i:minor|major|critical|neutral|no.error|hotw-test)"
 _LAYOUTS = {
-    _SPANS: rf"([^\t]*\t){{6}}(-?\d[-\d ]*\t){{2}}{_SEVERITY}[^\t]*$",
+    _SPANS: rf"([^\t]*\t){{6}}(-?\d[-\d ]*\t){{2}}{_SEVERITY}",
     _MQM: rf"([^\t]*\t){{8}}{_SEVERITY}(\t|$)",
 }
 _HUMAN = re.compile(r"(?i:human|ref|reference)([-._ ].*|[A-Z]?\d*)")
@@ -49,7 +49,7 @@ def layout_of(head: Sequence[str]) -> Layout | None:
 
 
 def _is_header(line: str) -> bool:
-    cells = line.lower().split("\t")
+    cells = [cell.strip() for cell in line.lower().split("\t")]
     return ["source", "target"] in (cells[4:6], cells[5:7]) and "mt" not in cells
 
 
@@ -86,7 +86,7 @@ def _rows(file: Path, layout: Layout) -> Iterator[_Row]:
             continue
         if not line:
             continue
-        if len(cells) < len(layout) or (layout == _SPANS and len(cells) > len(layout)):
+        if len(cells) < len(layout):
             raise WordqeError(f"{where}: expected {', '.join(layout)}, parted by tabs")
         if layout == _MQM:
             system, document, _, segment, rater, src, mt = cells[:7]
@@ -101,7 +101,7 @@ def _rows(file: Path, layout: Layout) -> Iterator[_Row]:
         if hash(src) not in (known := sources[segment := f"{document}/{segment}"]):
             known.append(hash(src))
         segment += f"/{turn + 1}" if (turn := known.index(hash(src))) else ""
-        yield _Row(where, system, document, segment, rater, src, Marked(mt, []), cells[6:])
+        yield _Row(where, system, document, segment, rater, src, Marked(mt, []), cells[6:9])
 
 
 def _by_rater(rows: list[_Row]) -> list[list[_Row]]:

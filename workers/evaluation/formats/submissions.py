@@ -17,7 +17,7 @@ _SCORE_ROW = ("language pair", "method", "segment", "score")
 # Words' rows are known with any separator, so that such a file is told what its lines must be.
 _LAYOUTS = {
     _SPAN_ROW: r"[^\t]*\t[^\t]*\t\d+\t[^\t]*(\t-?\d[-\d ]*){2}\t[^\t]+$",
-    _WORD_ROW: r'[^\t,;]*([\t,;])(?:[^\t]*?\1){1,2}"?\d+"?\1"?\d+"?\1',
+    _WORD_ROW: r'[^\t,;]*([\t,;])(?:[^\t]*?\1){2}"?\d+"?\1"?\d+"?\1|([^\t]*\t){2}\d+\t\d+\t[^\t]+\t(OK|BAD)$',
     _TAGS_ROW: r"[^\t]*\t[^\t]*\t\d+\t[^\t]*\t[^\t]*\t(OK|BAD)[^\t]*$",
     _SCORE_ROW: r"[^\t]*\t[^\t]*\t\d+\t[^\t]+$",
 }
@@ -45,7 +45,11 @@ def _rows(file: Path, pair: str | None) -> Iterator[tuple[str, list[str]]]:
     wanted: dict[str, bool] = {}
     for number, line in lines(file):
         cells = line.split("\t")
-        if not line or cells[:2] == ["lp", "gold"] or (not wanted and number <= _PREAMBLE and _is_size(line)):
+        if (
+            not line
+            or line.lower().split()[:2] == ["lp", "gold"]
+            or (not wanted and number <= _PREAMBLE and _is_size(line))
+        ):
             continue
         if (name := cells[0].lower()) not in wanted:
             wanted[name] = pair in (None, name) or not is_pair_name(name)
