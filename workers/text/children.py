@@ -64,7 +64,8 @@ class TextPool:
             chunks = np.array_split(np.arange(len(rows)), count)
             # `take` copies: a slice would be pickled with the whole of its parent.
             jobs = [self._started().submit(stage, given.take(chunk), settings) for chunk in chunks]
-            made = pa.concat_tables([job.result() for job in jobs])
+            # Combined here, or a stage would do it while the device waits.
+            made = pa.concat_tables([job.result() for job in jobs]).combine_chunks()
         return with_columns(rows, **dict(zip(made.column_names, made.columns, strict=True)))
 
     def close(self) -> None:
