@@ -68,6 +68,16 @@ def between_spaces(text: str) -> list[tuple[int, int]]:
     return [match.span() for match in re.finditer(r"\S+", text)]
 
 
+def at_spaces(texts: Sequence[str]) -> pa.ListArray:
+    """The same for many texts at once."""
+    codes = np.frombuffer(" ".join(["", *texts, ""]).encode("utf-32-le", "surrogatepass"), "<U1")
+    edges = np.flatnonzero(np.diff(np.char.isspace(codes))).reshape(-1, 2).T
+    bounds = bounds_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+    counts = np.diff(np.searchsorted(edges[0], bounds))
+    spans = (edges - bounds[:-1].repeat(counts)).astype(np.int32)
+    return lists_of(pa.StructArray.from_arrays([*spans], fields=[*SPANS.value_type]), counts)
+
+
 def spans_of(text: str, words: Iterable[str], offset: int = 0) -> list[tuple[int, int]]:
     """The spans of words in the text that they were cut from, which itself starts at `offset`."""
     spans, stop = [], 0

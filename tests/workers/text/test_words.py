@@ -11,7 +11,7 @@ from sacremoses import MosesTokenizer
 from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
 from benchmarks.labels import word_agreement
-from wordqe.workers.text.words import Splitter, splitter_version, unspaced, words_at
+from wordqe.workers.text.words import Splitter, at_spaces, between_spaces, splitter_version, unspaced, words_at
 
 splitter = cache(Splitter)
 INVISIBLE_SPACES = "\u200b\ufeff\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
@@ -152,3 +152,10 @@ def test_words_equal_mlqe_pes(shared, lang):
 @pytest.mark.parametrize("lang", ["ja", "km"])
 def test_boundaries_agree_with_mlqe_pes(shared, lang):
     assert word_agreement(shared, lang)[1] >= 0.97
+
+
+def test_many_texts_are_cut_at_spaces_as_each_is_alone():
+    texts = ["", "", " a\0b  c\u00a0d\x1c😀 ", "\0 x", " ", "é"]
+    found = [[(span["start"], span["stop"]) for span in spans] for spans in at_spaces(texts).to_pylist()]
+    assert found == [*map(between_spaces, texts)]
+    assert len(at_spaces([])) == 0
