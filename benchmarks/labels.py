@@ -6,13 +6,15 @@ python -m benchmarks.labels [DATA]
 import argparse
 import tarfile
 import time
+import timeit
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from sacremoses import MosesDetokenizer
 
-from wordqe.workers.labels.edits import ter_tags
+from wordqe.workers.labels.edits import ter_columns, ter_tags
 from wordqe.workers.text.words import Splitter
 
 PAIRS = ("en-de", "en-zh", "ro-en", "et-en", "ne-en", "si-en", "ru-en")
@@ -72,16 +74,9 @@ def ter_agreement(data, pair):
     return *(np.corrcoef(a, b)[0, 1] for a, b in zip(ours, theirs, strict=True)), differing
 
 
-def rate(make, inputs):
-    """Calls a second, at the best of three passes, each with a fresh function."""
-    best = 0
-    for _ in range(3):
-        function = make()
-        start = time.process_time()
-        for arguments in inputs:
-            function(*arguments)
-        best = max(best, len(inputs) / (time.process_time() - start))
-    return best
+def rate(function, *columns):
+    """Rows a second, at the best of three passes."""
+    return len(columns[0]) / min(timeit.repeat(lambda: function(*columns), timer=time.process_time, repeat=3, number=1))
 
 
 def main():
@@ -92,14 +87,14 @@ def main():
     print("| Language | Same words | Boundary F1 | Sentences a second |")
     for lang in (*RAW, *SPLIT):
         same, f1 = word_agreement(data, lang)
-        speed = rate(lambda lang=lang: Splitter(lang).spans, [(text,) for text in sentences(data, lang)[0]])
+        speed = rate(Splitter(lang), sentences(data, lang)[0])
         print(f"| {lang} | {same:.1%} | {f1:.3f} | {speed:,.0f} |")
 
     print("\n| Pair | Word MCC | Gap MCC | Sentences that differ | Sentences a second |")
     for pair in PAIRS:
         words, gaps, differing = ter_agreement(data, pair)
-        rows = [(mt.split(), pe.split()) for mt, pe in zip(dev(data, pair, "mt"), dev(data, pair, "pe"), strict=True)]
-        print(f"| {pair} | {words:.4f} | {gaps:.4f} | {differing} | {rate(lambda: ter_tags, rows):,.0f} |")
+        sides = (pa.array([line.split() for line in dev(data, pair, side)]) for side in ("mt", "pe"))
+        print(f"| {pair} | {words:.4f} | {gaps:.4f} | {differing} | {rate(ter_columns, *sides):,.0f} |")
 
 
 if __name__ == "__main__":

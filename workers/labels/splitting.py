@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...schemas.columns import Reason
 from ...schemas.settings import Settings
 from ..text.lists import lengths_of, lists_of
-from ..text.words import SPANS, Splitter, between_spaces, words_at
+from ..text.words import Splitter, at_spaces, words_at
 from .edits import ter_columns
 from .joint import joiner_for
 from .surface import surface
@@ -22,8 +22,7 @@ def split_words(rows: pa.Table, settings: Settings) -> pa.Table:
     join, spans, words = joiner_for(settings), {}, {}
     for side, language in ("src", settings.src_lang), ("mt", settings.tgt_lang), ("ref", settings.tgt_lang):
         texts = rows[side].to_pylist()
-        given = settings.pretokenized
-        spans[side] = pa.array([*map(between_spaces, texts)], SPANS) if given else _splitter(language)(texts)
+        spans[side] = (at_spaces if settings.pretokenized else _splitter(language))(texts)
         words[side] = words_at(texts, spans[side])
     joint, (src, mt, ref) = join(words), map(lengths_of, words.values())
     faults = np.select([lengths_of(joint["joint_ids"]) > join.longest, src * ref == 0, mt == 0], [1, 2, 3])
