@@ -18,12 +18,11 @@ from random import Random
 
 import numpy as np
 from sacrebleu import sentence_chrf
-from scipy.stats import spearmanr
 
 from wordqe.training.config import Config
 from wordqe.training.predict import Predictor
 from wordqe.training.train import train
-from wordqe.workers.evaluation.scores import THRESHOLDS, interval, mcc_by_threshold, resampled_mcc, score
+from wordqe.workers.evaluation.scores import THRESHOLDS, interval, mcc_by_threshold, resampled_mcc, score, spearman
 from wordqe.workers.evaluation.tag_files import stream_tagged
 
 RECIPE = Path(__file__).parents[1] / "examples/training/judge.toml"
@@ -148,7 +147,8 @@ def report(out, model, part):
                 [one["score"] for _, one in pairs],
                 [sentence_chrf(r["raw"][0], r["raw"][1:]).score for r, _ in pairs],
             )
-            cells += (f"{spearmanr([row['mqm'] for row, _ in pairs], each).statistic:.3f}" for each in (ours, chrf))
+            people = np.array([row["mqm"] for row, _ in pairs])
+            cells += (f"{spearman(people, np.array(each)):.3f}" for each in (ours, chrf))
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

@@ -44,7 +44,10 @@ def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder that `train` wrote.")],
     files: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help="Two line-aligned files (source, MT), tables, or an MLQE-PE folder."),
+        typer.Argument(
+            metavar="INPUT...",
+            help="Two line-aligned files (source, MT), tables, or tagged files. For a judge, those of `label`.",
+        ),
     ],
     pair: Annotated[str | None, flag("The languages, as in en-de, by which words are split.", "SRC-TGT")] = None,
     pretokenized: Annotated[bool, flag("Split words at spaces only, as in MLQE-PE.", None, "--pretokenized")] = False,
@@ -62,18 +65,18 @@ def predict(
 
     from ...schemas.inputs import Corpus
     from ...schemas.recipe import Choices
-    from ..ingest.sentences import is_mlqe, translated
+    from ..ingest.sentences import is_mlqe, referenced, translated
 
     corpus, arithmetic = settle(Corpus, context.params), settle(Choices, {"precision": precision}).precision
     if not (pair or (pretokenized := pretokenized or is_mlqe(corpus))):
         raise WordqeError("give --pair, by which the words are split, or --pretokenized")
-    rows, texts = tee(translated(corpus, pair))
     with _training(extra=False):
         from ...training.predict import Predictor
 
         predictor = Predictor(model, arithmetic, alignment)
-        records = predictor.predict((row[:2] for row in texts), None if pretokenized or is_mlqe(corpus) else pair)
-        for record, (src, mt, fault) in zip(records, rows, strict=True):
+        rows, texts = tee((referenced if predictor.traits.judge else translated)(corpus, pair))
+        records = predictor.predict((row[:-1] for row in texts), None if pretokenized or is_mlqe(corpus) else pair)
+        for record, (src, mt, *_, fault) in zip(records, rows, strict=True):
             record = {"line": record["line"], "src": src, "mt": mt, "error": fault} if fault else record
             if "error" in record:
                 tell(f"line {record['line']}: {record['error']}")

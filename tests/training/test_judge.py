@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests import tiny
+from tests import rig, tiny
 from tests.settings import tiny_settings
 from wordqe.schemas.columns import FURTHER_REFS, STAGED
 from wordqe.schemas.errors import WordqeError
@@ -114,6 +115,27 @@ def test_workers_give_the_figures_of_predict_under_another_encoder(judge, severa
     # The second row's further reference is its MT.
     [single] = Predictor(judge, "fp32").predict([texts[1][:3]], "en-de")
     assert (min(expected[1]["ok_prob"]) > min(single["ok_prob"]) + 0.3) == several
+
+
+@pytest.mark.slow
+def test_label_takes_a_judge_and_holds_it_by_its_digest(judge, tiny_encoder, tmp_path, command):
+    rows = [{key: rated(n)[key] for key in ("src", "mt", "ref")} | {"ref2": rated(n + 1)["ref"]} for n in range(5)]
+    table, folder = saved(tmp_path / "a.jsonl", rows), shutil.copytree(judge, tmp_path / "judge")
+    given = table, "--pair", "en-de", "--precision", "fp32"
+    more = "--out", tmp_path / "out", "--encoder", tiny_encoder, "--threshold", 0.37, "--no-check", "--judge", folder
+    with rig.connected():
+        status, _, errors = command("label", *given, *more)
+        assert not status, errors
+        expected = map(json.loads, command("predict", folder, *given)[1].splitlines())
+        for row, record in zip(rig.contents(tmp_path / "out")[0].to_pylist(), expected, strict=True):
+            assert row["error_spans"] == record["error_spans"]
+            assert [*row["ok_prob"], row["score"]] == pytest.approx([*record["ok_prob"], record["score"]], abs=1e-4)
+        weights = bytearray((folder / "model.safetensors").read_bytes())
+        weights[-4] ^= 1
+        (folder / "model.safetensors").write_bytes(weights)
+        status, _, errors = command("label", *given, *more)
+    assert status
+    assert "judge" in errors
 
 
 @pytest.mark.slow

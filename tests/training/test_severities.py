@@ -65,6 +65,24 @@ def test_a_weight_of_zero_leaves_that_label_unread(toy, tmp_path, saved):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("path", "learnt"),
+    [
+        ("2022/en-de/en-de-dev-2022.zip", set()),
+        ("2022/zh-en/test", {"score"}),
+        ("2023/2022_zh-en_test_processed.tsv", {"majors", "score"}),
+    ],
+)
+@pytest.mark.parametrize("method", ["tagging", "judge"])
+def test_the_shared_tasks_files_are_read_as_they_come(toy, shared, tmp_path, path, learnt, method):
+    data = Splits(toy.config(tmp_path, train=shared / "wmt-qe" / path, dev=[], sides="mt", method=method))
+    rows = instances_of(data.train[0].chunks[0].read())
+    assert data.learnt == learnt
+    assert 400 < len(rows) < 520
+    assert all(row.mt[-1] != "<EOS>" and not np.isnan(row.targets[row.place("mt")]).any() for row in rows)
+
+
+@pytest.mark.slow
 def test_a_model_that_learnt_only_tags_gives_spans_and_a_score_from_them(tagger):
     rows = [("my red green dog", "😀 mein  blaue blaue Hund"), ("my dog", "mein Hund"), ("dog", "")]
     wrong, right, empty = Predictor(tagger).predict(rows, None)
