@@ -76,6 +76,17 @@ def test_only_one_window_is_read_at_a_time_and_a_position_resumes_without_the_ea
     assert epoch(resumed, 21) == epoch(stream, 21)
 
 
+def test_the_next_window_is_read_once_and_before_it_is_needed():
+    stream = Loader(numbered(read=(read := [])), 60, seed=1)
+    stream.take(10)
+    first = len(read)
+    stream.take(first * 20 - 11)
+    [ahead] = stream._ahead.values()
+    assert len(ahead.result()) == (len(read) - first) * 20 > 0
+    stream.take(200)
+    assert sorted(read) == [*range(10)]
+
+
 def test_processes_share_out_each_batch():
     whole, *shares = (
         epoch(Loader(numbered(), 60, 1), 7, s) for s in [slice(None), slice(0, None, 2), slice(1, None, 2)]

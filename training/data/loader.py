@@ -1,6 +1,7 @@
-"""The loader: the rows of many shards in a seeded order, epoch after epoch, with one window of them in memory."""
+"""The loader: the rows of many shards in a seeded order, epoch after epoch, with two windows at most in memory."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Loader:
     def __init__(self, chunks: Sequence[Chunk], window_rows: int, seed: int) -> None:
         self.chunks, self.seed, self.rows = chunks, seed, sum(chunk.rows for chunk in chunks)
         self._window_rows = self.rows / max(-(-self.rows // window_rows), 1)
+        self._ahead: dict[Position, Future[pa.Table]] = {}
         self.seek(Position())
         while not len(self._order()):
             self._leave_window()
@@ -40,11 +42,7 @@ class Loader:
 
     def seek(self, position: Position) -> None:
         self.position = position
-        random = np.random.default_rng([self.seed, position.epoch])
-        dealt = random.permutation(len(self.chunks))
-        sizes = np.array([self.chunks[index].rows for index in dealt])
-        windows = (sizes.cumsum() - sizes / 2) // self._window_rows
-        self._windows = np.split(dealt, np.flatnonzero(np.diff(windows)) + 1)
+        self._windows = self._deal(position.epoch)
         self._ends = np.cumsum([0, *(sum(self.chunks[index].rows for index in window) for window in self._windows)])
         self._table: pa.Table | None = None
 
@@ -66,6 +64,11 @@ class Loader:
             self.position = self.position._replace(row=row + len(tables[-1]))
             if self.position.row == len(order):
                 self._leave_window()
+            elif 2 * self.position.row > len(order) and not self._ahead:
+                # A GPU would stand idle while the next window is read.
+                reader, following = ThreadPoolExecutor(1), self._following()
+                self._ahead[following] = reader.submit(self._read, following)
+                reader.shutdown(wait=False)
         rows = pa.concat_tables(tables)
         return rows if share == slice(None) else rows.take(np.arange(len(rows))[share])
 
@@ -73,11 +76,25 @@ class Loader:
         """The shuffled indices of the present window's rows. It reads the window when that is first needed."""
         if self._table is None:
             epoch, window, _ = self.position
-            tables = in_threads(lambda index: self.chunks[index].read(), self._windows[window], threads=4)
-            self._table = pa.concat_tables(tables).combine_chunks()
+            ahead, self._ahead = self._ahead.get(Position(epoch, window)), {}
+            self._table = ahead.result() if ahead else self._read(self.position)
             self._shuffled = np.random.default_rng([self.seed, epoch, window + 1]).permutation(len(self._table))
         return self._shuffled
 
-    def _leave_window(self) -> None:
+    def _deal(self, epoch: int) -> list[np.ndarray]:
+        """The indices of each window's chunks."""
+        dealt = np.random.default_rng([self.seed, epoch]).permutation(len(self.chunks))
+        sizes = np.array([self.chunks[index].rows for index in dealt])
+        windows = (sizes.cumsum() - sizes / 2) // self._window_rows
+        return np.split(dealt, np.flatnonzero(np.diff(windows)) + 1)
+
+    def _read(self, at: Position) -> pa.Table:
+        tables = in_threads(lambda index: self.chunks[index].read(), self._deal(at.epoch)[at.window], threads=4)
+        return pa.concat_tables(tables).combine_chunks()
+
+    def _following(self) -> Position:
         epoch, window, _ = self.position
-        self.seek(Position(epoch, window + 1) if window + 1 < len(self._windows) else Position(epoch + 1))
+        return Position(epoch, window + 1) if window + 1 < len(self._windows) else Position(epoch + 1)
+
+    def _leave_window(self) -> None:
+        self.seek(self._following())
