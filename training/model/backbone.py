@@ -14,6 +14,7 @@ from ...workers.nn import architectures, hub
 from ...workers.nn.batches import Packed
 from ...workers.nn.device import best_device, upload
 from ...workers.nn.families import ENCODERS, check_architecture, position_count
+from ...workers.nn.kernels import kernels_for
 from ...workers.nn.linear import Arithmetic
 
 
@@ -57,12 +58,26 @@ def encode(encoder: Any, batch: Packed) -> Tensor:
             states: Tensor = frozen.encode(batch).float()
     else:
         states = _embed(encoder, batch)
+    blocks = encoder.encoder.layer[len(frozen.layers) if frozen else 0 :]
+    if blocks and (dtype := _fused_dtype(encoder, states.device)):
+        from .fused import FusedLayers
+
+        if not hasattr(encoder, "fused"):
+            encoder.fused = FusedLayers(blocks, dtype)
+        states = encoder.fused(states, batch, encoder.training)
+        return states
     real = mask_of(batch.host_lengths)
     grid = [upload(part, batch.ids.device) for part in (real, np.flatnonzero(real))]
-    for block in encoder.encoder.layer[len(frozen.layers) if frozen else 0 :]:
+    for block in blocks:
         states = block.attention.output(_attend(block.attention.self, states, *grid), states)
         states = block.output(block.intermediate(states), states)
     return states
+
+
+def _fused_dtype(encoder: Any, device: torch.device) -> torch.dtype | None:
+    """The number format in which the layers run on our Triton kernels, if they can."""
+    half = device.type == "cuda" and torch.is_autocast_enabled("cuda") and encoder.config.hidden_act == "gelu"
+    return torch.get_autocast_dtype("cuda") if half and kernels_for(device).__name__.endswith("gpu") else None
 
 
 def _embed(encoder: Any, batch: Packed) -> Tensor:
