@@ -1,20 +1,25 @@
 """The speed of the loader, of training and of prediction, beside plain transformers loops.
 
-    python -m benchmarks.training loader train predict --mlqe DIR --corpus DATASET
+    python -m benchmarks.training train predict
+    python -m benchmarks.training loader --corpus DATASET
 
-`loader` repeats the rows of --corpus. The others use MLQE-PE en-de. Each engine runs in a process of its own.
+The rows are sentence pairs in which some words of the reference are moved, and tagged BAD. The encoder is XLM-R base
+on a CPU, and on a GPU has random weights in InfoXLM-large's shape. `loader` repeats the rows of --corpus.
 """
 
 import argparse
-import random
-import subprocess
-import sys
+import gc
+import json
+import re
 import tempfile
 import time
+from functools import cached_property, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
+import transformers
 
 from tests import planted
 from wordqe.training import train
@@ -22,15 +27,22 @@ from wordqe.training.config import Config
 from wordqe.training.data.instances import instances_of
 from wordqe.training.data.loader import Loader
 from wordqe.training.data.splits import Splits
-from wordqe.training.engine import loop
+from wordqe.training.engine.loop import Loop
 from wordqe.training.predict import Predictor
 from wordqe.workers.dataset.reader import DatasetReader
-from wordqe.workers.evaluation.tag_files import read_tagged
 from wordqe.workers.nn.device import DTYPES, best_device, best_precision
 
-from .speed.measure import Result, isolated, timed
+from .speed.checkpoints import random_encoder
+from .speed.measure import Result, best_batch, isolated, timed
+from .speed.workload import ON_GPU, read_pairs, stand_in
 
-WARM_STEPS = 2
+NEWS = Path(__file__).resolve().parents[2] / "shared" / "data" / "news"
+DEVICE, HALF = best_device(), best_precision()
+# For each batch size, the steps that warm up and those that are timed. The paper fine-tunes at 64, pre-trains at 2,048.
+STEPS = {64: (10, 40), 2048: (2, 4)} if ON_GPU else {16: (2, 10)}
+PEER_PASS = 49_152  # subwords with padding, which take about 60 GB at InfoXLM-large's shape
+# An epoch's first steps have met few subwords. Later, about this many rows of the table have momentum at any time.
+MOVING_ROWS = 30_000
 
 
 def load(dataset):
@@ -42,135 +54,173 @@ def load(dataset):
     return Result(count / (time.perf_counter() - began), None)
 
 
-def our_training(given, out, whole_vocabulary):
-    step, ends = loop.Loop._step, []
+def tagged(source, reference):
+    src, ref = (re.findall(r"\w+|\S", text) for text in (source, reference))
+    mt = stand_in(" ".join(ref)).split()
+    return {"src": src, "mt": mt, "tags": [own == right for own, right in zip(mt, ref, strict=True)]}
+
+
+def our_training(encoder, rows, size, warm, out):
+    """Times `train` on the path that a dataset of any size takes, with its loader and its tokenizing."""
+    step, steps, times, losses = Loop._step, len(rows) // size, [], []
 
     def watched(self):
-        loss = step(self)
-        loss.item()
-        ends.append(time.perf_counter())
-        return loss
+        losses.append(step(self))
+        if self.result.steps == warm and not ON_GPU:
+            [table] = (state for state in self.optimizer.state.values() if "until" in state)
+            table["until"][:MOVING_ROWS] = steps
+        if self.result.steps in (warm, steps):
+            losses[-1].item()
+            times.append(time.perf_counter())
+        return losses[-1]
 
-    loop.Loop._step = watched
-    if whole_vocabulary:
-        train._FEW_ROWS = 0
-    path, keys = given.mlqe / "train/en-de-train.tar.gz", {"encoder": given.encoder, "batch_size": given.batch}
-    epochs = ((given.steps + WARM_STEPS) * given.batch - 0.5) / len(read_tagged(path))
-    with torch.enable_grad():
-        train.train(Config(out=out, train=path, dev=path, dev_rows=10, epochs=epochs, **keys))
-    return Result(given.steps * given.batch / (ends[-1] - ends[WARM_STEPS - 1]), None)
-
-
-def plain_model(name, **options):
-    from transformers import AutoModelForTokenClassification, AutoTokenizer
-
-    model = AutoModelForTokenClassification.from_pretrained(name, **options)
-    return model.to(best_device()), AutoTokenizer.from_pretrained(name)
+    lines = (json.dumps(row | {text: " ".join(row[text]) for text in ("src", "mt")}) for row in rows)
+    (path := out.with_suffix(".jsonl")).write_text("\n".join(lines))
+    keys = {"encoder": encoder, "batch_size": size, "dev": {"path": path, "limit": 8}, "checks_per_epoch": 1}
+    with patch.object(Loop, "_step", watched), patch.object(train, "_FEW_ROWS", 0):
+        train.train(Config(out=out, train=path, **keys))
+    return Result((steps - warm) * size / (times[1] - times[0]), None, f"loss {losses[0]:.2f} to {losses[-1]:.2f}")
 
 
-def plain_batch(tokenizer, rows):
-    """The inputs, and for each row the first token of each MT word."""
-    mt, src = ([one.words[name] for one in rows] for name in ("mt", "src"))
-    inputs = tokenizer(mt, src, is_split_into_words=True, padding=True, return_tensors="pt")
-    spans = ([inputs.word_to_tokens(at, word) for word in range(len(words))] for at, words in enumerate(mt))
-    return inputs.to(best_device()), [[span.start if span else 0 for span in each] for each in spans]
+class Plain:
+    """`AutoModelForTokenClassification` on batches of like length. With `ahead`, tokenizing is left out of the time."""
+
+    def __init__(self, encoder, dtype):
+        self.model = transformers.AutoModelForTokenClassification.from_pretrained(encoder, dtype=dtype).to(DEVICE)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
+
+    @cached_property
+    def optimizer(self):
+        return torch.optim.AdamW(self.model.parameters(), 1e-5, fused=True)
+
+    def batches(self, rows, size):
+        """For each batch its passes, each with its rows, its inputs and the first token of each MT word."""
+        texts = ([" ".join(row[text]) for row in rows] for text in ("mt", "src"))
+        lengths = [*map(len, self.tokenizer.backend_tokenizer.encode_batch_fast([*zip(*texts, strict=True)]))]
+        order = np.argsort(lengths)[::-1].tolist()
+        for waiting in (order[at : at + size] for at in range(0, len(order), size)):
+            passes = []
+            while waiting:
+                count = PEER_PASS // lengths[waiting[0]] if self.model.training else size
+                passes.append(self.inputs([rows[index] for index in waiting[:count]]))
+                waiting = waiting[count:]
+            yield passes
+
+    def inputs(self, rows):
+        mt, src = ([row[text] for row in rows] for text in ("mt", "src"))
+        inputs = self.tokenizer(mt, src, is_split_into_words=True, padding=True)
+        firsts = [[*map(inputs.word_ids(at).index, range(len(words)))] for at, words in enumerate(mt)]
+        tensors = {name: torch.from_numpy(np.array(values)) for name, values in inputs.items()}
+        labels = np.full(tensors["input_ids"].shape, -100)
+        for at, row in enumerate(rows if self.model.training else []):
+            labels[at, firsts[at]] = row["tags"]
+        return tensors, torch.from_numpy(labels), firsts
+
+    def logits(self, inputs):
+        return self.model(**{name: each.to(DEVICE, non_blocking=True) for name, each in inputs.items()}).logits.float()
+
+    def steps(self, batches):
+        weight = torch.tensor([3.0, 1], device=DEVICE)
+        for passes in batches:
+            words = sum(len(each) for *_, firsts in passes for each in firsts)
+            for inputs, labels, _ in passes:
+                labels = labels.to(DEVICE, non_blocking=True).flatten()
+                with torch.autocast(DEVICE.type, DTYPES[HALF], enabled=HALF != "fp32"):
+                    logits = self.logits(inputs).flatten(0, 1)
+                (torch.nn.functional.cross_entropy(logits, labels, weight, reduction="sum") / words).backward()
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1)
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+
+    @torch.inference_mode()
+    def chances(self, batches):
+        found = [(self.logits(inputs).softmax(2)[..., 1], firsts) for [(inputs, _, firsts)] in batches]
+        return [row[at].tolist() for each, firsts in found for row, at in zip(each.cpu().numpy(), firsts, strict=True)]
 
 
-def batches(tokenizer, rows, size, by_length):
-    if by_length:
-        rows = sorted(rows, key=lambda one: len(tokenizer.tokenize(" ".join(one.words["mt"] + one.words["src"]))))
-    return [rows[at : at + size] for at in range(0, len(rows), size)]
+def show(name, result, ours=None):
+    ratio = f"{ours.rate / result.rate:6.2f}×" if ours else ""
+    print(f"{name:<46}{result.rate:>10,.1f} rows a second {ratio:7} {result.note}", flush=True)
+    gc.collect()
+    return result
 
 
-def plain_training(given, by_length):
-    (model, tokenizer), device = plain_model(given.encoder), best_device()
-    optimizer, weight = torch.optim.AdamW(model.parameters(), 1e-5, fused=True), torch.tensor([3.0, 1], device=device)
-    rows = read_tagged(given.mlqe / "train/en-de-train.tar.gz")
-    random.Random(0).shuffle(rows)
-    model.train()
-
-    @torch.enable_grad()
-    def steps(rows):
-        for batch in batches(tokenizer, rows, given.batch, by_length):
-            inputs, firsts = plain_batch(tokenizer, batch)
-            labels = torch.full(inputs["input_ids"].shape, -100)
-            for at, one in enumerate(batch):
-                labels[at, firsts[at]] = torch.tensor(one.tags["mt"], dtype=torch.long)
-            with torch.autocast(device.type, DTYPES[best_precision()], enabled=best_precision() != "fp32"):
-                logits = model(**inputs).logits
-            torch.nn.functional.cross_entropy(logits.float().mT, labels.to(device), weight).backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-            optimizer.step()
-            optimizer.zero_grad()
-
-    steps(rows[-WARM_STEPS * given.batch :])
-    return timed(given.steps * given.batch, lambda: steps(rows[: given.steps * given.batch]))
+def training(given, rows, size, scratch, with_peer):
+    warm, steps = STEPS[size]
+    rows, cut = rows[: (warm + steps) * size], warm * size
+    ours = show(f"training at {size:,}, wordqe", our_training(given.encoder, rows, size, warm, scratch / str(size)))
+    if not with_peer:
+        return
+    (plain := Plain(given.encoder, torch.float32)).model.train()
+    # A GPU's libraries choose a kernel for each new shape, so there the peer meets the very batches beforehand.
+    ready = [*plain.batches(rows[cut:], size)]
+    plain.steps(ready if ON_GPU else plain.batches(rows[:cut], size))
+    show("  plain loop", timed(steps * size, lambda: plain.steps(plain.batches(rows[cut:], size))), ours)
+    if ON_GPU:
+        show("  plain loop, tokenized beforehand", timed(steps * size, lambda: plain.steps(ready)), ours)
 
 
-def test_rows(given):
-    return read_tagged(given.mlqe / "test20/en-de-test20")[: given.rows]
+def prediction(given, rows, model):
+    count = given.rows
+    rows, others = rows[:count], rows[count : count + (2048 if ON_GPU else 8)]
+
+    def ours(**options):
+        """It warms up on other rows, since it remembers the subwords of each word."""
+        predictor = Predictor(model, **options)
+        first, texts = ([(" ".join(row["src"]), " ".join(row["mt"])) for row in each] for each in (others, rows))
+        all(predictor.predict(first, None))
+        return timed(count, lambda: all(predictor.predict(texts, None)))
+
+    exact = show("prediction, wordqe", ours())
+    plain = Plain(given.encoder, DTYPES[HALF])
+
+    def peer(count, size):
+        return plain.chances(plain.batches(rows if ON_GPU else rows[:count], size))
+
+    sizes = (128, 256, 512, 1024) if ON_GPU else (8, 16, 32)
+    size, best = best_batch(count, peer, sizes)
+    show("  plain loop", best, exact)
+    if ON_GPU:
+        ready = [*plain.batches(rows, size)]
+        show("  plain loop, tokenized beforehand", timed(count, partial(plain.chances, ready)), exact)
 
 
-def our_prediction(given, folder):
-    predictor = Predictor(folder)
-    texts = [(" ".join(one.words["src"]), " ".join(one.words["mt"])) for one in test_rows(given)]
-    list(predictor.predict(texts[-2:], None))
-    return timed(len(texts), lambda: len([*predictor.predict(texts, None)]))
-
-
-def plain_prediction(given, precision, by_length):
-    (model, tokenizer), rows = plain_model(given.encoder, dtype=DTYPES[precision]), test_rows(given)
-
-    def predict(rows):
-        for batch in batches(tokenizer, rows, 32, by_length):
-            inputs, firsts = plain_batch(tokenizer, batch)
-            chances = model(**inputs).logits.float().softmax(2)[..., 1].cpu()
-            yield from (one[where].tolist() for one, where in zip(chances, firsts, strict=True))
-
-    list(predict(rows[-2:]))
-    return timed(len(rows), lambda: len([*predict(rows)]))
+def loading(given, scratch):
+    dataset = DatasetReader(given.corpus)
+    rows = dataset.whole(dataset.one_pair(None))
+    shard = rows.take(np.arange(10_000) % len(rows))
+    for count in 40, 400:
+        folder = planted.dataset(f"{scratch}/{count}", dict.fromkeys(["en-de", "en-fr"], [shard] * (count // 2)))
+        result = isolated(load, folder)
+        result.note = f"peak {result.peak_gib:.2f} GiB"
+        show(f"loader, {count} shards of 10,000 rows", result)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=["loader", "train", "predict"])
-    parser.add_argument("--mlqe", type=Path, help="holds train/ and test20/")
+    parser.add_argument("--source", type=Path, default=NEWS / "newstest2008-2018.en.xz")
+    parser.add_argument("--reference", type=Path, default=NEWS / "newstest2008-2018.de.xz")
     parser.add_argument("--corpus")
-    parser.add_argument("--encoder", default="FacebookAI/xlm-roberta-base")
-    for name, default in {"batch": 16, "steps": 12, "rows": 500}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--encoder", default=None if ON_GPU else "FacebookAI/xlm-roberta-base")
+    parser.add_argument("--rows", type=int, default=8192 if ON_GPU else 384, help="to predict")
     given = parser.parse_args()
-
-    def show(name, *job):
-        result = isolated(*job)
-        print(f"{name:<52}{result.rate:>10,.1f} rows a second, peak {result.peak_gib:.2f} GiB", flush=True)
-
-    with tempfile.TemporaryDirectory() as scratch:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    print(f"{torch.cuda.get_device_name() if ON_GPU else f'{torch.get_num_threads()} CPU threads'}, {HALF}")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
         if "loader" in given.parts:
-            dataset = DatasetReader(given.corpus)
-            rows = dataset.whole(dataset.one_pair(None))
-            shard = rows.take(np.arange(10_000) % len(rows))
-            for count in 40, 400:
-                folder = planted.dataset(
-                    f"{scratch}/{count}", dict.fromkeys(["en-de", "en-fr"], [shard] * (count // 2))
-                )
-                show(f"loader, {count} shards of 10,000 rows", load, folder)
+            loading(given, scratch)
         if {"train", "predict"} & {*given.parts}:
-            show("training, wordqe", our_training, given, model := f"{scratch}/model", False)
-        if "train" in given.parts:
-            show("training, wordqe as on a large dataset", our_training, given, f"{scratch}/large", True)
-            show("training, plain loop", plain_training, given, False)
-            show("training, plain loop with batches of like length", plain_training, given, True)
+            texts = read_pairs(given.source, given.reference)
+            rows = [*map(tagged, *texts)]
+            given.encoder = given.encoder or random_encoder(scratch, *texts)
+            gc.freeze()  # or each engine's garbage collection would walk these rows
+            for size in STEPS if "train" in given.parts else [min(STEPS)]:
+                training(given, rows, size, scratch, "train" in given.parts)
         if "predict" in given.parts:
-            show("prediction, wordqe", our_prediction, given, model)
-            show("prediction, plain loop in fp32", plain_prediction, given, "fp32", False)
-            show(f"prediction, plain loop in {best_precision()}", plain_prediction, given, best_precision(), False)
-            show("prediction, the same sorted by length", plain_prediction, given, best_precision(), True)
-            command = [Path(sys.executable).with_name("wordqe"), "predict", model, given.mlqe / "test20/en-de-test20"]
-            for count in 1, 1000:
-                began = time.perf_counter()
-                subprocess.run([*command, f"--limit={count}"], check=True, capture_output=True)
-                print(f"`wordqe predict` on {count:,} rows: {time.perf_counter() - began:.1f} s")
+            prediction(given, rows, scratch / str(min(STEPS)))
 
 
 if __name__ == "__main__":
