@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,8 @@ class Tagging(Objective[Frame]):
         return self.framer.whole(Instance.unlabelled([], []))
 
     def counts(self, examples: Sequence[Frame]) -> list[int]:
-        tags = sum(int((~np.isnan(one.targets)).sum()) for one in examples)
-        return [tags, sum(not np.isnan(one.score) for one in examples)]
+        labels = np.concatenate([[], *(one.targets for one in examples)]), [one.score for one in examples]
+        return [int((~np.isnan(each)).sum()) for each in labels]
 
     def losses(self, network: nn.Module, examples: Sequence[Frame]) -> list[Tensor]:
         batch = FrameBatch.of(examples, self.processes.device)
@@ -65,7 +65,7 @@ class Tagging(Objective[Frame]):
 
     def _rows(self, loader: Loader, count: int) -> list[Instance]:
         rows = instances_of(loader.take(count, self.processes.share))
-        fitting = [row for row in rows if self.framer.fits(row, self.marks)]
+        fitting = [*compress(rows, self.framer.lengths(rows, self.marks) <= self.framer.longest)]
         self.too_long += len(rows) - len(fitting)
         return fitting
 

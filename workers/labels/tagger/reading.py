@@ -1,9 +1,9 @@
 """A trained judge's input: `<s> MT </s> source </s> reference </s>`, and hints from the MT words' spelling."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain, filterfalse, pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -35,12 +35,35 @@ READING = pa.struct(
 )
 
 
+class Pieces(dict[str, list[int]]):
+    """Each word's subword ids. Words that it is told to `learn` are encoded together, which is several times faster."""
+
+    def __init__(self, subwords: Subwords) -> None:
+        self._subwords = subwords
+
+    def learn(self, words: Iterable[str]) -> None:
+        if len(self) > REMEMBERED_WORDS:
+            self.clear()
+        new = {*filterfalse(self.__contains__, words)}
+        unspaced = {*filter(in_unspaced_script, filterfalse(str.isascii, new))}
+        for some, spaced in (new - unspaced, True), (unspaced, False):
+            self.update(zip(some, self._subwords.of_words([*some], spaced) if some else [], strict=True))
+
+    def __missing__(self, word: str) -> list[int]:
+        self.learn([word])
+        return self[word]
+
+
 class Reader:
     """Turns a row's words into its reading. The reference may be empty."""
 
     def __init__(self, tokenizer: Any) -> None:
-        subwords, self.first, self.separator = Subwords(tokenizer), tokenizer.cls_token_id, tokenizer.sep_token_id
-        self.pieces = lru_cache(REMEMBERED_WORDS)(lambda word: subwords.of_word(word, not in_unspaced_script(word)))
+        self.known, self.first, self.separator = (
+            Pieces(Subwords(tokenizer)),
+            tokenizer.cls_token_id,
+            tokenizer.sep_token_id,
+        )
+        self.pieces = self.known.__getitem__
 
     def __call__(self, mt: Sequence[str], src: Sequence[str], ref: Sequence[str]) -> Reading:
         texts = [[*map(self.pieces, text), [self.separator]] for text in (mt, src, ref)]
