@@ -13,6 +13,7 @@ import json
 import re
 import tempfile
 import time
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from unittest.mock import patch
@@ -40,7 +41,7 @@ NEWS = Path(__file__).resolve().parents[2] / "shared" / "data" / "news"
 DEVICE, HALF = best_device(), best_precision()
 # For each batch size, the steps that warm up and those that are timed. The paper fine-tunes at 64, pre-trains at 2,048.
 STEPS = {64: (10, 40), 2048: (2, 4)} if ON_GPU else {16: (2, 10)}
-PEER_PASS = 49_152  # subwords with padding, which take about 60 GB at InfoXLM-large's shape
+PEER_PASS = 32_768  # subwords with padding, which take about 45 GB at InfoXLM-large's shape
 # An epoch's first steps have met few subwords. Later, about this many rows of the table have momentum at any time.
 MOVING_ROWS = 30_000
 
@@ -60,6 +61,16 @@ def tagged(source, reference):
     return {"src": src, "mt": mt, "tags": [own == right for own, right in zip(mt, ref, strict=True)]}
 
 
+def large_encoder(folder, tokenizer):
+    shape = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
+    config = transformers.XLMRobertaConfig(vocab_size=250_002, max_position_embeddings=514, type_vocab_size=1, **shape)
+    torch.manual_seed(0)
+    with DEVICE:
+        transformers.XLMRobertaModel(config).bfloat16().save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
+    return str(folder)
+
+
 def our_training(encoder, rows, size, warm, out):
     """Times `train` on the path that a dataset of any size takes, with its loader and its tokenizing."""
     step, steps, times, losses = Loop._step, len(rows) // size, [], []
@@ -72,12 +83,14 @@ def our_training(encoder, rows, size, warm, out):
         if self.result.steps in (warm, steps):
             losses[-1].item()
             times.append(time.perf_counter())
+        if self.result.steps == steps and size != min(STEPS):
+            raise StopIteration  # one saved model is enough
         return losses[-1]
 
     lines = (json.dumps(row | {text: " ".join(row[text]) for text in ("src", "mt")}) for row in rows)
     (path := out.with_suffix(".jsonl")).write_text("\n".join(lines))
     keys = {"encoder": encoder, "batch_size": size, "dev": {"path": path, "limit": 8}, "checks_per_epoch": 1}
-    with patch.object(Loop, "_step", watched), patch.object(train, "_FEW_ROWS", 0):
+    with patch.object(Loop, "_step", watched), patch.object(train, "_FEW_ROWS", 0), suppress(StopIteration):
         train.train(Config(out=out, train=path, **keys))
     return Result((steps - warm) * size / (times[1] - times[0]), None, f"loss {losses[0]:.2f} to {losses[-1]:.2f}")
 
@@ -145,19 +158,24 @@ def show(name, result, ours=None):
     return result
 
 
-def training(given, rows, size, scratch, with_peer):
-    warm, steps = STEPS[size]
-    rows, cut = rows[: (warm + steps) * size], warm * size
-    ours = show(f"training at {size:,}, wordqe", our_training(given.encoder, rows, size, warm, scratch / str(size)))
-    if not with_peer:
-        return
-    (plain := Plain(given.encoder, torch.float32)).model.train()
-    # A GPU's libraries choose a kernel for each new shape, so there the peer meets the very batches beforehand.
-    ready = [*plain.batches(rows[cut:], size)]
-    plain.steps(ready if ON_GPU else plain.batches(rows[:cut], size))
-    show("  plain loop", timed(steps * size, lambda: plain.steps(plain.batches(rows[cut:], size))), ours)
-    if ON_GPU:
-        show("  plain loop, tokenized beforehand", timed(steps * size, lambda: plain.steps(ready)), ours)
+def training(given, rows, scratch):
+    """Prediction needs the model of the first run, even where training is not asked for."""
+    plain = None
+    for size, (warm, steps) in STEPS.items():
+        taken, cut = rows[: (warm + steps) * size], warm * size
+        ours = show(
+            f"training at {size:,}, wordqe", our_training(given.encoder, taken, size, warm, scratch / str(size))
+        )
+        if "train" not in given.parts:
+            return
+        plain = plain or Plain(given.encoder, torch.float32)
+        plain.model.train()
+        # A GPU's libraries choose a kernel for each new shape, so there the peer meets the very batches beforehand.
+        ready = [*plain.batches(taken[cut:], size)]
+        plain.steps(ready if ON_GPU else plain.batches(taken[:cut], size))
+        show("  plain loop", timed(steps * size, partial(plain.steps, plain.batches(taken[cut:], size))), ours)
+        if ON_GPU:
+            show("  plain loop, tokenized beforehand", timed(steps * size, partial(plain.steps, ready)), ours)
 
 
 def prediction(given, rows, model):
@@ -203,6 +221,7 @@ def main():
     parser.add_argument("--reference", type=Path, default=NEWS / "newstest2008-2018.de.xz")
     parser.add_argument("--corpus")
     parser.add_argument("--encoder", default=None if ON_GPU else "FacebookAI/xlm-roberta-base")
+    parser.add_argument("--tokenizer", help="for the random weights; by default, one is trained on the text")
     parser.add_argument("--rows", type=int, default=8192 if ON_GPU else 384, help="to predict")
     given = parser.parse_args()
     transformers.logging.set_verbosity_error()
@@ -215,10 +234,11 @@ def main():
         if {"train", "predict"} & {*given.parts}:
             texts = read_pairs(given.source, given.reference)
             rows = [*map(tagged, *texts)]
-            given.encoder = given.encoder or random_encoder(scratch, *texts)
+            given.encoder = given.encoder or large_encoder(
+                scratch / "large", given.tokenizer or random_encoder(scratch, *texts)
+            )
             gc.freeze()  # or each engine's garbage collection would walk these rows
-            for size in STEPS if "train" in given.parts else [min(STEPS)]:
-                training(given, rows, size, scratch, "train" in given.parts)
+            training(given, rows, scratch)
         if "predict" in given.parts:
             prediction(given, rows, scratch / str(min(STEPS)))
 

@@ -1,8 +1,9 @@
 """`wordqe predict`: tags, error spans and a score for raw translations."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +11,27 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..schemas.columns import DATA, with_columns
+from ..schemas.columns import with_columns
 from ..schemas.errors import WordqeError
 from ..schemas.parsing.languages import parse_pair
 from ..schemas.settings import Model, Precision
 from ..workers.evaluation.tag_files import KEY_PREFIXES
 from ..workers.labels.tagger.verdicts import graded, pooled
 from ..workers.nn import architectures
-from ..workers.nn.batches import lists_of
 from ..workers.nn.device import DTYPES, best_device, best_precision
 from ..workers.nn.linear import Arithmetic
 from ..workers.nn.trained import check_trained
-from ..workers.text.words import Splitter, between_spaces
+from ..workers.text.lists import Integers, bounds_of, lengths_of, lists_of
+from ..workers.text.words import Splitter, at_spaces, words_at
 from .data.frames import FrameBatch, Framer
 from .data.instances import Instance
 from .model.estimator import Estimator, Logits
-from .model.inference import Inference, estimate
+from .model.inference import Inference, start_estimate
 
 MAX_CHARACTERS = 5000
 _CHUNK_ROWS = 1024
+Record = dict[str, Any]
+Split = Callable[[Sequence[str]], pa.ListArray]
 
 
 class Predictor:
@@ -52,78 +55,115 @@ class Predictor:
         )
         self._alignment = alignment
 
-    def predict(self, rows: Iterable[Sequence[str]], pair: str | None) -> Iterator[dict[str, Any]]:
+    def predict(self, rows: Iterable[Sequence[str]], pair: str | None) -> Iterator[Record]:
         """Yields a record of tags for each source and MT, in order. Without a `pair`, words are split at spaces.
 
         A record has a tag for every word, or else an `error`. For a judge, any references follow the MT.
         """
-        splitters = [Splitter(language).spans for language in parse_pair(pair)] if pair else [between_spaces] * 2
+        splitters: list[Split] = [*map(Splitter, parse_pair(pair))] if pair else [at_spaces] * 2
         numbered = enumerate(rows, 1)
+        started: deque[Iterator[Record]] = deque()
         while chunk := [*islice(numbered, _CHUNK_ROWS)]:
-            records, views = zip(*(self._split(line, texts, splitters) for line, texts in chunk), strict=True)
-            sound, views = [record for record in records if "error" not in record], tuple(filter(None, views))
-            words = [each[0] for each in views]
-            estimates = self.estimate(words)
-            links = self._aligner.estimate(words) if self._aligner else estimates
-            grades = self._graded(sound, views, estimates) if "mt" in self.traits.thresholds else [{}] * len(sound)
-            for record, row, found, linked, grade in zip(sound, words, estimates, links, grades, strict=True):
-                record |= grade
-                for side, threshold in self.traits.thresholds.items():
-                    chances = grade["ok_prob"] if side == "mt" else _rounded(found.chances[row.place(side)]).tolist()
-                    record[f"{KEY_PREFIXES[side]}tags"] = ["OK" if one > threshold else "BAD" for one in chances]
-                    record[f"{KEY_PREFIXES[side]}ok_prob"] = chances
-                if self._alignment and linked.links is not None:
-                    record["alignment"] = np.argwhere(linked.links).tolist()
+            started.append(self._start(chunk, splitters))
+            # A GPU works on the next chunk while this one's records are made.
+            if len(started) > (self.device.type == "cuda"):
+                yield from started.popleft()
+        for records in started:
             yield from records
 
+    def _start(self, chunk: list[tuple[int, Sequence[str]]], splitters: list[Split]) -> Iterator[Record]:
+        """Gives the model a chunk's rows. Their records wait for it, and are completed one at a time."""
+        records: list[Record] = [{"line": line, "src": texts[0], "mt": texts[1]} for line, texts in chunk]
+        references = [[text for text in texts[2:] if self.traits.judge and text and text.strip()] for _, texts in chunk]
+        for record, given in zip(records, references, strict=True):
+            if max(map(len, [record["src"], record["mt"], *given[:1]])) > MAX_CHARACTERS:
+                record["error"] = f"a text has over {MAX_CHARACTERS:,} characters; split it into sentences"
+        (src_spans, src), (mt_spans, mt) = (
+            _split(["" if "error" in record else record[name] for record in records], split)
+            for name, split in zip(("src", "mt"), splitters, strict=True)
+        )
+        rows, further = [*map(Instance.unlabelled, src, mt)], []
+        # As in a build, a further reference that is too long is passed over.
+        owned = [(at, text) for at, given in enumerate(references) for text in given if len(text) <= MAX_CHARACTERS]
+        for (at, _), words in zip(owned, _split([text for _, text in owned], splitters[1])[1], strict=True):
+            if rows[at].ref is None:
+                rows[at] = rows[at]._replace(ref=words)
+            elif self._framer.fits(row := rows[at]._replace(ref=words), False):
+                further.append((at, row))
+        lengths, most = self._framer.lengths(rows, self.traits.marks or bool(self._aligner)), self._framer.longest
+        for record, row, length in zip(records, rows, lengths.tolist(), strict=True):
+            if not row.src:
+                record.setdefault("error", "the source is empty")
+            elif length > most:
+                record["error"] = f"it has {length:,} subwords, and the model takes {most}; split it into sentences"
+        sound = np.flatnonzero(["error" not in record for record in records])
+        rows, spans = [rows[at] for at in sound.tolist()], (src_spans.take(sound), mt_spans.take(sound))
+        further = [(int(sound.searchsorted(at)), row) for at, row in further if "error" not in records[at]]
+        completions = self._completions(rows, spans, further, self._start_estimate(rows, lengths[sound]))
+        return (record if "error" in record else record | next(completions) for record in records)
+
+    def _completions(
+        self,
+        rows: list[Instance],
+        spans: tuple[pa.ListArray, pa.ListArray],
+        further: list[tuple[int, Instance]],
+        finish: Callable[[], list[Inference]],
+    ) -> Iterator[Record]:
+        """The rest of each sound row's record. `further` has the rows again with their other references."""
+        estimates = finish()
+        links = self._aligner.estimate(rows) if self._aligner else estimates
+        grades = (
+            self._graded(rows, spans[1], further, estimates) if "mt" in self.traits.thresholds else [{}] * len(rows)
+        )
+        for row, src, mt, found, linked, grade in zip(rows, *map(_pairs, spans), estimates, links, grades, strict=True):
+            record = {"src_spans": src, "src_words": row.src, "mt_spans": mt, "mt_words": row.mt} | grade
+            for side, threshold in self.traits.thresholds.items():
+                chances = grade["ok_prob"] if side == "mt" else _rounded(found.chances[row.place(side)]).tolist()
+                record[f"{KEY_PREFIXES[side]}tags"] = ["OK" if one > threshold else "BAD" for one in chances]
+                record[f"{KEY_PREFIXES[side]}ok_prob"] = chances
+            if self._alignment and linked.links is not None:
+                record["alignment"] = np.argwhere(linked.links).tolist()
+            yield record
+
     def _graded(
-        self, records: list[dict[str, Any]], views: Sequence[list[Instance]], estimates: list[Inference]
-    ) -> list[dict[str, Any]]:
-        """Each record's `ok_prob`, `error_spans` and `score`, over all of its references."""
-        table = _chances([each[0] for each in views], estimates)
-        if further := [row for each in views for row in each[1:]]:
-            owners = np.arange(len(views)).repeat([len(each) - 1 for each in views])
-            table = pooled(table, _chances(further, self.estimate(further)), owners)
-        spans = pa.array([[*map(tuple, one["mt_spans"])] for one in records], DATA.field("mt_spans").type)
+        self, rows: list[Instance], spans: pa.ListArray, further: list[tuple[int, Instance]], estimates: list[Inference]
+    ) -> list[Record]:
+        """Each row's `ok_prob`, `error_spans` and `score`, over all of its references."""
+        table = _chances(rows, estimates)
+        if others := [row for _, row in further]:
+            table = pooled(table, _chances(others, self.estimate(others)), np.array([at for at, _ in further]))
         chances = table["ok_prob"].combine_chunks()
         rounded = pa.ListArray.from_arrays(chances.offsets, _rounded(chances.flatten()))
         table = graded(with_columns(table, mt_spans=spans, ok_prob=rounded), self.traits)
         table = with_columns(table, score=pa.array(_rounded(table["score"])))
-        grades: list[dict[str, Any]] = table.select(["ok_prob", "error_spans", "score"]).to_pylist()
+        grades: list[Record] = table.select(["ok_prob", "error_spans", "score"]).to_pylist()
         return grades
 
-    def _split(self, line: int, texts: Sequence[str], splitters: list[Any]) -> tuple[dict[str, Any], list[Instance]]:
-        """A record with its words or its error, and the row as the model reads it, once for each reference."""
-        given: dict[str, Any] = {"line": line, "src": texts[0], "mt": texts[1]}
-        references = [text for text in texts[2:] if self.traits.judge and text and text.strip()]
-        if max(map(len, [*texts[:2], *references[:1]])) > MAX_CHARACTERS:
-            return given | {"error": f"a text has over {MAX_CHARACTERS:,} characters; split it into sentences"}, []
-        record = dict(given)
-        for name, text, split in zip(("src", "mt"), texts[:2], splitters, strict=True):
-            spans = record[f"{name}_spans"] = [[*span] for span in split(text)]
-            record[f"{name}_words"] = [text[start:stop] for start, stop in spans]
-        if not record["src_words"]:
-            return given | {"error": "the source is empty"}, []
-        row = Instance.unlabelled(record["src_words"], record["mt_words"])
-        ref_words = ([text[a:b] for a, b in splitters[1](text)] for text in references if len(text) <= MAX_CHARACTERS)
-        row, *further = [row._replace(ref=words) for words in ref_words] or [row]
-        length, most = self._framer.length(row, self.traits.marks or bool(self._aligner)), self._framer.longest
-        if length > most:
-            error = f"it has {length:,} subwords, and the model takes {most}; split it into sentences"
-            return given | {"error": error}, []
-        # As in a build, a further reference that is too long is passed over.
-        return record, [row, *(one for one in further if self._framer.fits(one, False))]
-
-    @torch.inference_mode()
     def estimate(self, rows: list[Instance]) -> list[Inference]:
         """The model's chances and links for rows that are already split into words."""
-        if not all(self._framer.fits(row, self.traits.marks) for row in rows):
+        if ((lengths := self._framer.lengths(rows, self.traits.marks)) > self._framer.longest).any():
             raise WordqeError(f"a sentence and its MT have more than the model's {self._framer.longest} subwords")
-        return estimate(self._logits, self._framer, rows, self.traits.marks, self.device)
+        return self._start_estimate(rows, lengths)()
+
+    @torch.inference_mode()
+    def _start_estimate(self, rows: list[Instance], lengths: Integers) -> Callable[[], list[Inference]]:
+        return start_estimate(self._logits, self._framer, rows, lengths, self.traits.marks, self.device)
 
     def _logits(self, batch: FrameBatch) -> Logits:
         logits: Logits = self._heads(self._stack.encode(batch.packed), batch)
         return logits
+
+
+def _split(texts: list[str], split: Split) -> tuple[pa.ListArray, list[list[str]]]:
+    """Each text's spans and words."""
+    spans = split(texts)
+    return spans, words_at(texts, spans).to_pylist()
+
+
+def _pairs(spans: pa.ListArray) -> Iterator[list[list[int]]]:
+    """Each row's spans as lists. Made all at once, they would keep the garbage collector busy."""
+    flat = np.stack(spans.flatten().flatten(), 1)
+    return (flat[start:stop].tolist() for start, stop in pairwise(bounds_of(lengths_of(spans)).tolist()))
 
 
 def _chances(rows: list[Instance], estimates: list[Inference]) -> pa.Table:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import lru_cache
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,10 +54,10 @@ class FrameBatch:
     def of(cls, examples: Sequence[Frame], device: torch.device) -> "FrameBatch":
         packed = Packed.of(pa.array([one.ids for one in examples], pa.list_(pa.int64())), device)
         starts = starts_of(packed.host_lengths)
-        sites = np.hstack([one.sites for one in examples])
+        sites = np.concatenate([one.sites for one in examples], 1)
         sites[1:] += starts.repeat([len(one.targets) for one in examples])
         words = np.full((2, len(examples), max(one.words.shape[1] for one in examples)), -1)
-        for number, one in enumerate(examples):
+        for number, one in enumerate(examples if words.size else []):
             words[:, number, : one.words.shape[1]] = one.words + starts[number]
         targets, majors = (np.concatenate([getattr(one, name) for one in examples]) for name in ("targets", "majors"))
         scores, spans = np.array([one.score for one in examples], np.float32), np.array([one.span for one in examples])
@@ -73,7 +74,13 @@ class Framer:
         self._reader, self.judge = Reader(tokenizer), judge
         self.pieces = self._reader.pieces
         self.first, self.separator, self.mark = [tokenizer.cls_token_id], [tokenizer.sep_token_id], self.pieces(MARK)
-        self.longest, self._wanted = longest, np.isin(SIDES, [*sides])
+        self.longest, self._wanted = longest, frozenset(sides)
+
+    def lengths(self, rows: Sequence[Instance], marked: bool) -> Integers:
+        """The `length` of many rows, whose new words are tokenized together."""
+        texts = ((row.mt, row.src, _reference(row) if self.judge else ()) for row in rows)
+        self._reader.known.learn(chain.from_iterable(chain.from_iterable(texts)))
+        return np.array([self.length(row, marked) for row in rows], np.int64)
 
     def length(self, row: Instance, marked: bool) -> int:
         if self.judge:
@@ -113,19 +120,30 @@ class Framer:
     @staticmethod
     def _bounds(units: list[list[int]]) -> Integers:
         """[2, units]: the first and the last token of each."""
-        sizes = np.array([*map(len, units)])
-        return np.stack([starts_of(sizes), sizes.cumsum() - 1])
+        edges = np.array([0, *accumulate(map(len, units))])
+        return np.array([edges[:-1], edges[1:] - 1])
 
-    def _example(self, row: Instance, units: list[list[int]], bounds: Integers, asked: Any = True) -> Frame:
-        count = len(row.mt)
-        gaps = bounds[1, : count + 1], bounds[0, 1 : count + 2]
-        tokens = np.hstack([bounds[:, 1 : count + 1], gaps, bounds[:, count + 2 : -1]])
-        sides = np.arange(len(SIDES)).repeat([count, count + 1, len(row.src)])
-        places = np.flatnonzero(self._wanted[sides] & asked)
-        majors = np.full_like(row.targets, np.nan)
-        majors[:count] = np.nan if row.majors is None else row.majors
+    def _example(self, row: Instance, units: list[list[int]], bounds: Integers, asked: Any = None) -> Frame:
+        places, sites = _sites(len(row.mt), len(row.src), self._wanted)
+        if asked is not None:
+            places, sites = places[asked[places]], sites[:, asked[places]]
+        located, majors = bounds.take(sites), np.full(len(row.targets), np.nan, np.float32)
+        located[0] = sites[0]
+        if row.majors is not None:
+            majors[: len(row.mt)] = row.majors
         labels = row.targets[places], majors[places], np.nan if row.score is None else row.score
-        return Frame([*chain(*units)], np.vstack([sides, tokens])[:, places], places, *labels)
+        return Frame([*chain(*units)], located, places, *labels)
+
+
+@lru_cache(1 << 13)
+def _sites(count: int, sources: int, wanted: frozenset[str]) -> tuple[Integers, Integers]:
+    """For any row with so many MT and source words: its `places`, and its `sites` with indices into its bounds."""
+    bounds = np.arange(2 * (count + sources + 3)).reshape(2, -1)
+    gaps = bounds[1, : count + 1], bounds[0, 1 : count + 2]
+    tokens = np.concatenate([bounds[:, 1 : count + 1], gaps, bounds[:, count + 2 : -1]], 1)
+    sides = np.arange(len(SIDES)).repeat([count, count + 1, sources])
+    places = np.flatnonzero(np.array([side in wanted for side in SIDES])[sides])
+    return places, np.concatenate([[sides], tokens])[:, places]
 
 
 def _reference(row: Instance) -> Sequence[str]:

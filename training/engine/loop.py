@@ -87,6 +87,8 @@ class Loop(Generic[E]):
         self.objective, self.schedule, self.workspace = objective, schedule, workspace
         self.processes, self.accelerator = workspace.processes, workspace.processes.accelerator
         self.network, self.optimizer = self.accelerator.prepare(objective.network, Adam(objective.rates()))
+        self.network.train()
+        self.pass_tokens = schedule.pass_tokens or _pass_tokens(objective, self.processes.device)
         self.result = Outcome()
         if note := workspace.restore(objective.state(), self.optimizer):
             self.result = Outcome.model_validate(note["result"])
@@ -157,8 +159,9 @@ class Loop(Generic[E]):
         loss = torch.zeros((), device=self.processes.device)
         if not any(totals):
             return loss
-        self.network.train()
-        passes = _passes(examples or [objective.filler()], self.schedule.pass_tokens or 4096)
+        if not objective.network.training:
+            self.network.train()
+        passes = _passes(examples or [objective.filler()], self.pass_tokens)
         for group in passes:
             with nullcontext() if group is passes[-1] else self.accelerator.no_sync(self.network):
                 with self.accelerator.autocast():
@@ -223,6 +226,16 @@ def learning_rate(schedule: Schedule, before: float, after: float) -> float:
     rising = after / schedule.epochs / schedule.warmup if schedule.warmup else 1
     falling = (1 - before / schedule.epochs) / (1 - schedule.warmup) if schedule.decay else 1
     return schedule.learning_rate * min(rising, falling, 1)
+
+
+def _pass_tokens(objective: Objective[E], device: torch.device) -> int:
+    """The subwords of a pass that fills a GPU. It goes by all the memory, so that a resumed run has the same passes."""
+    if device.type != "cuda":
+        return 4096
+    # In bytes: a weight has a gradient, two moments and copies; a token leaves values on both sides of each product.
+    weights = 20 * sum(weight.numel() for weight in objective.network.parameters())
+    token = 6 * sum(sum(each.weight.shape) for each in objective.network.modules() if isinstance(each, nn.Linear))
+    return int(np.clip((torch.cuda.get_device_properties(device).total_memory - weights) // token, 512, 32_768))
 
 
 def _passes(examples: list[E], tokens: int) -> list[list[E]]:

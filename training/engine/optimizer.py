@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...workers.nn.kernels.floats import Array, compiled, f32
+from ...workers.nn.kernels.floats import Array, f32
 
 _CLIPPED_NORM = 1.0
 # This many steps after a row's last gradient, all that its momentum has left to move it is under 1e-7 of the rate.
@@ -73,7 +74,8 @@ class Adam(torch.optim.AdamW):
             state[name][rows] *= decay**slept
 
 
-@compiled()
+# Not cached: it compiles in under a second, and a full disk should be met where the model is written.
+@numba.njit(error_model="numpy")  # type: ignore[untyped-decorator, unused-ignore]
 def _adam(
     rows: Array, slots: Array, weights: Array, means: Array, squares: Array, gradients: Array,
     mean_share: Any, square_share: Any, rate: Any, eps: Any,

@@ -1,6 +1,7 @@
 """Runs an estimator on rows, and scores its answers against their labels."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...schemas.errors import WordqeError
 from ...schemas.thresholds import OK_PROB_CUT
 from ...workers.evaluation.scores import THRESHOLDS, mcc_by_threshold
 from ...workers.nn.batches import TokenBudget
+from ...workers.text.lists import Integers, bounds_of, ranges
 from ..data.frames import FrameBatch, Framer
 from ..data.instances import Floats, Instance, Links
 from .estimator import Logits
@@ -27,43 +29,57 @@ class Inference(NamedTuple):
     score: float
 
 
-@torch.no_grad()
+Network = Callable[[FrameBatch], Logits]
+
+
 def estimate(
-    network: Callable[[FrameBatch], Logits], framer: Framer, rows: Sequence[Instance], marks: bool, device: torch.device
+    network: Network, framer: Framer, rows: Sequence[Instance], marks: bool, device: torch.device
 ) -> list[Inference]:
     """Predicts each row's probabilities of OK. With `marks`, each word takes a pass of its own, which gives links."""
-    asked = [(at, word) for at, row in enumerate(rows) for word in range(len(row.mt) + len(row.src) if marks else 1)]
-    lengths = np.array([framer.length(row, marks) for row in rows], np.int64)[[at for at, _ in asked]]
-    chances = [np.full((2, len(row.targets)), np.nan, np.float32) for row in rows]
-    scores = np.zeros(len(asked))
-    linked = [np.zeros((len(row.src), len(row.mt)) if marks else 0, np.float32) for row in rows]
+    return start_estimate(network, framer, rows, framer.lengths(rows, marks), marks, device)()
 
-    def answer(indices: np.ndarray) -> tuple[list[np.ndarray], Tensor, Tensor, Tensor]:
-        questions = (asked[index] for index in indices)
-        examples = [framer.marked(rows[at], word) if marks else framer.whole(rows[at]) for at, word in questions]
-        logits = network(FrameBatch.of(examples, device))
-        tags = torch.stack([logits.tags, logits.majors]).sigmoid()
-        return [one.places for one in examples], tags, _inside(logits.spans), logits.scores.sigmoid()
 
-    # Listed first, so that copying one batch's answers doesn't hold up the next batch.
-    for indices, (places, tags, inside, scored) in list(TokenBudget(device).map(answer, lengths)):
-        if not (tags.isfinite().all() and inside.isfinite().all()):
-            raise WordqeError("the model gave values that are not numbers; try precision fp32")
-        parted = np.split(tags.cpu().numpy(), np.cumsum([*map(len, places)])[:-1], 1)
-        scores[indices] = scored.cpu().numpy()
-        for index, where, values, words in zip(indices, places, parted, inside.cpu().numpy(), strict=True):
-            at, word = asked[index]
-            chances[at][:, where] = values
-            if marks:
+@torch.no_grad()
+def start_estimate(
+    network: Network, framer: Framer, rows: Sequence[Instance], lengths: Integers, marks: bool, device: torch.device
+) -> Callable[[], list[Inference]]:
+    """Gives the device the work of `estimate`, and returns a function that waits for the result."""
+    counts = np.array([len(row.mt) + len(row.src) if marks else 1 for row in rows], np.int64)
+    owners, words = np.arange(len(rows)).repeat(counts), ranges(0 * counts, counts)
+    bounds = bounds_of(np.array([len(row.targets) for row in rows], np.int64))
+
+    def answer(indices: Integers) -> tuple[Integers, list[Tensor]]:
+        asked = zip(owners[indices].tolist(), words[indices].tolist(), strict=True)
+        examples = [framer.marked(rows[at], word) if marks else framer.whole(rows[at]) for at, word in asked]
+        logits, places = network(FrameBatch.of(examples, device)), [one.places for one in examples]
+        found = torch.stack([logits.tags, logits.majors]).sigmoid(), _inside(logits.spans), logits.scores.sigmoid()
+        flat = np.concatenate(places) + bounds[owners[indices]].repeat([*map(len, places)])
+        return flat, [each.to("cpu", non_blocking=True) for each in found]
+
+    answers = [*TokenBudget(device).map(answer, lengths[owners])]
+    copied = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+
+    def finish() -> list[Inference]:
+        if copied:
+            copied.synchronize()
+        chances, scores = np.full((2, bounds[-1]), np.nan, np.float32), np.zeros(len(owners))
+        linked = [np.zeros((len(row.src), len(row.mt)), np.float32) for row in rows if marks]
+        for indices, (places, found) in answers:
+            tags, inside, scores[indices] = (each.numpy() for each in found)
+            if not (np.isfinite(tags).all() and np.isfinite(inside).all()):
+                raise WordqeError("the model gave values that are not numbers; try precision fp32")
+            chances[:, places] = tags
+            for at, word, shares in zip(owners[indices], words[indices], inside, strict=True) if marks else []:
                 count = len(rows[at].mt)
                 line = linked[at][:, word] if word < count else linked[at][word - count]
-                line += words[: len(line)] / 2
-    owners = np.array([at for at, _ in asked], np.int64)
-    means = np.bincount(owners, scores, len(rows)) / np.bincount(owners, minlength=len(rows)).clip(1)
-    return [
-        Inference(ok, both > _LINKED if marks else None, major, mean)
-        for (ok, major), both, mean in zip(chances, linked, means.tolist(), strict=True)
-    ]
+                line += shares[: len(line)] / 2
+        (ok, major), means = chances, np.bincount(owners, scores, len(rows)) / counts.clip(1)
+        return [
+            Inference(ok[start:stop], linked[at] > _LINKED if marks else None, major[start:stop], mean)
+            for at, ((start, stop), mean) in enumerate(zip(pairwise(bounds.tolist()), means.tolist(), strict=True))
+        ]
+
+    return finish
 
 
 def _inside(spans: Tensor) -> Tensor:

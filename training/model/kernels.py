@@ -16,7 +16,8 @@ from ...workers.nn.batches import Packed
 # Triton would compile a kernel again for a number of rows that 16 divides.
 _kernel = cast(Callable[[Callable[..., Any]], Any], triton.jit(do_not_specialize=["rows"]))
 _TILE, _TILE_WARPS = 64, 4  # of attention: tokens on each side
-_SUMMERS = 264  # programs that each sum their own rows, and then add that to a gradient
+_NORM_ROWS, _NORM_WARPS = 2, 4
+_SUMMERS = 396  # programs that each sum their own rows, and then add that to a gradient
 
 
 class Noise(NamedTuple):
@@ -71,10 +72,11 @@ def _add_norm(
 def add_norm_backward(
     by_new: Tensor, by_hidden: Tensor, saved: tuple[Tensor, Tensor], weight: Tensor, noise: Noise, sums: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of the stream and the update. Adds those of the update's bias, the weight and the bias to `sums`."""
+    """The gradients of the stream and the update. Those of its bias and the norm's two are added to `sums`."""
     (rows, width), by_stream, by_update = by_new.shape, torch.empty_like(by_new), torch.empty_like(by_hidden)
     _add_norm_backward[(min(_SUMMERS, rows),)](
-        by_new, by_hidden, *saved, weight, by_stream, by_update, sums, rows, *noise, width, _block(width), 4, num_warps=8
+        by_new, by_hidden, *saved, weight, by_stream, by_update, sums, rows, *noise, width, _block(width), _NORM_ROWS,
+        num_warps=_NORM_WARPS,
     )  # fmt: skip
     return by_stream, by_update
 
@@ -151,7 +153,8 @@ def _over_heads(kernel: Any, batch: Packed, noise: Noise, *tensors: Tensor) -> N
 
 @_kernel
 def _tile(
-    first: tl.tensor, tokens: tl.tensor, length: tl.tensor, STRIDE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+    first: tl.tensor, tokens: tl.tensor, length: tl.tensor,
+    STRIDE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """The addresses of one head's values for some tokens, and which of them exist."""
     column = tl.arange(0, BLOCK)[None, :]
