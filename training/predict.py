@@ -135,9 +135,10 @@ class Predictor:
         chances = table["ok_prob"].combine_chunks()
         rounded = pa.ListArray.from_arrays(chances.offsets, _rounded(chances.flatten()))
         table = graded(with_columns(table, mt_spans=spans, ok_prob=rounded), self.traits)
-        table = with_columns(table, score=pa.array(_rounded(table["score"])))
-        grades: list[Record] = table.select(["ok_prob", "error_spans", "score"]).to_pylist()
-        return grades
+        columns = _listed(rounded), _listed(table["error_spans"].combine_chunks()), _rounded(table["score"]).tolist()
+        return [
+            {"ok_prob": ok, "error_spans": errors, "score": score} for ok, errors, score in zip(*columns, strict=True)
+        ]
 
     def estimate(self, rows: list[Instance]) -> list[Inference]:
         """The model's chances and links for rows that are already split into words."""
@@ -157,7 +158,13 @@ class Predictor:
 def _split(texts: list[str], split: Split) -> tuple[pa.ListArray, list[list[str]]]:
     """Each text's spans and words."""
     spans = split(texts)
-    return spans, words_at(texts, spans).to_pylist()
+    return spans, _listed(words_at(texts, spans))
+
+
+def _listed(lists: pa.ListArray) -> list[list[Any]]:
+    """As `to_pylist`, which in older releases of Arrow makes a scalar of each item on the way."""
+    values = lists.flatten().to_numpy(zero_copy_only=False).tolist()
+    return [values[start:stop] for start, stop in pairwise(bounds_of(lengths_of(lists)).tolist())]
 
 
 def _pairs(spans: pa.ListArray) -> Iterator[list[list[int]]]:
