@@ -35,23 +35,32 @@ Split = Callable[[Sequence[str]], pa.ListArray]
 
 
 class Predictor:
-    """Tags translations with a model that `train` wrote. Without `alignment`, it gives no links between words."""
+    """Tags translations with a model that `train` wrote. Without `alignment`, it gives no links between words.
+
+    `approximate` multiplies in 8 bits where the device can, as in a build.
+    """
 
     @torch.inference_mode()
     def __init__(
-        self, folder: str | os.PathLike[str], precision: Precision | None = None, alignment: bool = True
+        self,
+        folder: str | os.PathLike[str],
+        precision: Precision | None = None,
+        alignment: bool = True,
+        approximate: bool = False,
     ) -> None:
         folder = Path(folder).expanduser()
         self.traits, self.device = check_trained(folder), best_device()
         estimator = Estimator(Model(name=str(folder)))
-        arithmetic = Arithmetic(self.device, DTYPES[precision or best_precision()])
+        arithmetic = Arithmetic(self.device, DTYPES[precision or best_precision()], approximate)
         self._stack, self._heads = (
             architectures.encoder(estimator.encoder, arithmetic),
             estimator.heads.to(self.device).eval(),
         )
         self._framer = Framer(estimator.tokenizer, estimator.longest, self.traits.thresholds, self.traits.judge)
         self._aligner = (
-            Predictor(folder / self.traits.aligner, precision) if alignment and self.traits.aligner else None
+            Predictor(folder / self.traits.aligner, precision, True, approximate)
+            if alignment and self.traits.aligner
+            else None
         )
         self._alignment = alignment
 
