@@ -190,6 +190,7 @@ def prediction(given, rows, model):
         return timed(count, lambda: all(predictor.predict(texts, None)))
 
     exact = show("prediction, wordqe", ours())
+    rough = None if ON_GPU else show("prediction, wordqe --approximate", ours(approximate=True))
     plain = Plain(given.encoder, DTYPES[HALF])
 
     def peer(count, size):
@@ -198,6 +199,8 @@ def prediction(given, rows, model):
     sizes = (128, 256, 512, 1024) if ON_GPU else (8, 16, 32)
     size, best = best_batch(count, peer, sizes)
     show("  plain loop", best, exact)
+    if rough:
+        print(f"  --approximate is {rough.rate / best.rate:.2f}× as fast")
     if ON_GPU:
         ready = [*plain.batches(rows, size)]
         show("  plain loop, tokenized beforehand", timed(count, partial(plain.chances, ready)), exact)
