@@ -1,7 +1,7 @@
 """A transformers encoder that trains without padding, and without touching the vocabulary that the data lacks."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -53,9 +53,10 @@ def _dropped(values: Tensor, chance: float) -> Tensor:
 
 def encode(encoder: Any, batch: Packed) -> Tensor:
     """Encodes a batch to hidden states [tokens, width]. The sequences go through as one, parted only to attend."""
+    states: Tensor
     if frozen := getattr(encoder, "frozen", None):
         with torch.autocast(batch.ids.device.type, enabled=False):
-            states: Tensor = frozen.encode(batch).float()
+            states = frozen.encode(batch).float()
     else:
         states = _embed(encoder, batch)
     blocks = encoder.encoder.layer[len(frozen.layers) if frozen else 0 :]
@@ -64,8 +65,7 @@ def encode(encoder: Any, batch: Packed) -> Tensor:
 
         if not hasattr(encoder, "fused"):
             encoder.fused = FusedLayers(blocks, dtype)
-        states = encoder.fused(states, batch, encoder.training)
-        return states
+        return cast(Tensor, encoder.fused(states, batch, encoder.training))
     real = mask_of(batch.host_lengths)
     grid = [upload(part, batch.ids.device) for part in (real, np.flatnonzero(real))]
     for block in blocks:
