@@ -3,7 +3,12 @@
 import argparse
 import importlib.util
 import os
+import re
+import subprocess
+import sys
 import tempfile
+import time
+import traceback
 from functools import cached_property
 from pathlib import Path
 
@@ -16,7 +21,7 @@ from wordqe.schemas.parsing.languages import parse_pair
 from wordqe.schemas.settings import DEFAULT_SIMILARITY
 from wordqe.workers.nn.device import best_precision
 
-from . import ours, peers
+from . import emulation, ours, peers
 from .checkpoints import random_models
 from .command import Build
 from .measure import Result, decoding_operations, encoder_operations, isolated
@@ -28,11 +33,12 @@ REAL = {"translator": "google-t5/t5-small", "encoder": "FacebookAI/xlm-roberta-b
 # Sentences for each part on a CPU and on a GPU.
 PARTS = {
     "m2m": (128, 10_000),
-    "t5": (512, 2048),
+    "t5": (512, 1997),
     "filter": (256, 8192),
     "label": (256, 8192),
     "build": (600, 200_000),
     "script": (128, 5000),
+    "training": None,
     "resume": (600, 60_000),
 }
 HALF = best_precision()
@@ -74,12 +80,7 @@ def same_tags(tags, others):
 class Run:
     def __init__(self, options):
         self.options, self.pair, self.built = options, parse_pair(options.pair), None
-        self.sizes = {
-            "decode": 1024 if ON_GPU else 32,
-            "workers": 2,
-            "filter": peers.ENCODER_BATCHES[1],
-            "label": peers.ENCODER_BATCHES[ON_GPU],
-        }
+        self.ct2 = (1024, 2) if ON_GPU else (32, 1)  # its batch size, and its batches at a time
         device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
         print(f"{device}. A floor is the exact job's matrix products at the rate of a large one in {HALF}.")
 
@@ -94,19 +95,18 @@ class Run:
     def job(self, part):
         options, count = self.options, self.options.sentences or PARTS[part][ON_GPU]
         if part == "t5":
-            models, sentences = REAL, read_pairs(options.source, options.reference, count)
+            models, sentences = (
+                REAL,
+                read_pairs(NTREX / "newstest2019-src.eng.txt", NTREX / "newstest2019-ref.deu.txt", count),
+            )
         else:
             models = self.shapes if options.no_downloads else REAL | {"translator": self.shapes["translator"]}
             sentences = spliced(*self.text, count)
-        batches = (512, 1024) if ON_GPU else (16, 32, 64) if part == "t5" else (32, 64, 128)
+        batches = (1024, 512) if ON_GPU else (16, 32, 64) if part == "t5" else (32, 64, 128)
         return Workload(*sentences, settings_for(self.pair, models, HALF), batches, options.scratch)
 
     def table(self, title, operations, agreement):
         return Table(title, operations, agreement, self.options.skip)
-
-    def remember(self, stage, result):
-        if result:
-            self.sizes[stage] = int(result.note.split()[1])
 
     def m2m(self):
         self.decode("Decoding at M2M-100's shape", self.job("m2m"), real=False)
@@ -135,10 +135,14 @@ class Run:
             table.add("wordqe fp32", ours.decode, job, {"precision": "fp32"})
         table.add(f"wordqe {HALF}", ours.decode, job, {})
         table.add("wordqe approximate", ours.decode, job, {"approximate": True})
+        if real and not ON_GPU:
+            table.add("wordqe, a GPU's approximate mode emulated", emulation.decode, job)
         for compute_type in CT2_TYPES if importlib.util.find_spec("ctranslate2") else []:
             result = table.add(f"CTranslate2 {compute_type}", peers.ctranslate2, job, compute_type)
-            self.remember("decode", None if real else result)
-        table.add(f"generate {HALF}", peers.generate, job, HALF)
+            if result and not real:
+                self.ct2 = [*map(int, re.match(r"batch (\d+).*; (\d+) at a time", result.note).groups())]
+        # A batch goes on until its last sentence ends, so a large one outgrows a GPU.
+        table.add(f"generate {HALF}", peers.generate, job, HALF, (128, 256) if ON_GPU else None)
         table.ratios()
 
     def encoder_cost(self, model, sides, layers=None):
@@ -158,7 +162,7 @@ class Run:
         operations = cost(job)
         table = self.table(f"{title}: {len(job.sources)} pairs", lambda _: operations, agreement)
         for precision in dict.fromkeys(["fp32", HALF]):
-            self.remember(part, table.add(f"{peer_name} {precision}", peer, job, precision))
+            table.add(f"{peer_name} {precision}", peer, job, precision)
         table.add(f"wordqe {HALF}", engine, job)
         table.ratios()
 
@@ -196,12 +200,20 @@ class Run:
 
     def script(self):
         job = self.job("script")
-        result = isolated(peers.script, job, HALF, CT2_TYPES[0], self.sizes)
+        result = isolated(peers.script, job, HALF, CT2_TYPES[0], *self.ct2)
         print(
             f"\n## A script of the best parts: {len(job.sources):,} pairs\n\n{result.rate:.4g} a second; {result.note}"
         )
         if self.built:
             print(f"wordqe build, in its steady state, is {self.built / result.rate:.1f}× as fast.")
+
+    def training(self):
+        print("\n## Training and prediction\n", flush=True)
+        files = "--source", self.options.source, "--reference", self.options.reference
+        tokenizer = "--tokenizer", self.shapes["encoder"]
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.training", "train", "predict", *files, *tokenizer], check=True
+        )
 
 
 def main():
@@ -227,9 +239,16 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = options.scratch or Path(scratch)
         options.scratch.mkdir(parents=True, exist_ok=True)
-        run = Run(options)
+        run, failed = Run(options), []
         for part in options.parts or [part for part in PARTS if not (part == "t5" and options.no_downloads)]:
-            getattr(run, part)()
+            began = time.perf_counter()
+            try:
+                getattr(run, part)()
+            except Exception:  # The other parts may still be had.
+                traceback.print_exc()
+                failed.append(part)
+            print(f"\n({part} took {time.perf_counter() - began:.0f} s)", flush=True)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

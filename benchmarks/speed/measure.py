@@ -16,7 +16,7 @@ from wordqe.workers.nn.linear import Arithmetic
 
 from .workload import ON_GPU
 
-_WARMING = 4096
+_WARMING = 2048
 
 
 @dataclass
@@ -37,7 +37,7 @@ def timed(count: int, work: Callable[[], Any], note: str = "") -> Result:
 
 
 def warmed(count: int, work: Callable[[int], Any]) -> Result:
-    """Times `work(count)` after a first call. Every engine gets the same: on a GPU, several full batches."""
+    """Times `work(count)` after a first call. Every engine gets the same: on a GPU, more than a full batch."""
     work(min(count, _WARMING if ON_GPU else 2))
     return timed(count, lambda: work(count))
 

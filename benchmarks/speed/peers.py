@@ -3,12 +3,16 @@
 Every peer gets input sorted by length and its best batch size.
 """
 
+import multiprocessing
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import ot
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from sacremoses import MosesTokenizer
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from wordqe.schemas.settings import Precision, Settings
@@ -19,6 +23,7 @@ from .measure import Result, best_batch, timed, warmed
 from .workload import ON_GPU, Workload, stand_in
 
 ENCODER_BATCHES = (128, 512, 2048) if ON_GPU else (8, 32, 128)
+_PROCESSES = 8
 
 
 def sorted_batches(lengths, size):
@@ -101,10 +106,11 @@ class CTranslate2(Prompted):
         return [*map(self.tokenizer.convert_ids_to_tokens, super().encode(texts))]
 
     def __call__(self, sources, size):
-        """Tokens to tokens, which begin with any language's. The engine sorts by length itself."""
+        """Tokens to tokens, which begin with any language's. The engine sorts them into batches of about `size`."""
         language = [self.tokenizer.convert_ids_to_tokens([self.language])] * len(sources) if self.forced else None
+        batches = {"batch_type": "tokens", "max_batch_size": round(size * np.mean([*map(len, sources)]))}
         found = self.engine.translate_batch(
-            sources, language, max_batch_size=size, beam_size=self.job.settings.beam, max_decoding_length=self.limit
+            sources, language, **batches, beam_size=self.job.settings.beam, max_decoding_length=self.limit
         )
         return [each.hypotheses[0] for each in found]
 
@@ -117,7 +123,7 @@ def ctranslate2(job: Workload, compute_type: str) -> Result:
         sources = engine.encode(job.sources)
         size, result = best_batch(len(sources), lambda count, size: engine(sources[:count], size), sizes)
         result.outputs = [engine.trimmed(engine.tokenizer.convert_tokens_to_ids(each)) for each in result.outputs]
-        result.note += f", {workers} at a time"
+        result.note += f"; {workers} at a time"
         result.peak_gib = np.subtract(*torch.cuda.mem_get_info()[::-1]) / 2**30 if ON_GPU else 0
         return size, result
 
@@ -145,50 +151,65 @@ def similarity(job: Workload, precision: Precision) -> Result:
     )[1]
 
 
-class Label:
-    def __init__(self, settings: Settings, precision: Precision):
-        from sacremoses import MosesTokenizer
+@cache
+def _moses(language):
+    return MosesTokenizer(language)
 
+
+def _split(languages, texts):
+    return [_moses(language).tokenize(text, escape=False) for language, text in zip(languages, texts, strict=True)]
+
+
+def _label_row(settings, given):
+    def scaled(x):
+        return (x - x.min() + 1e-10) / (x.max() - x.min() + 1e-10)
+
+    (mt, src, ref), cosines = given
+    cost, masses = 1 - scaled(cosines.astype(np.float64)), (ot.unif(len(mt)), ot.unif(len(ref)))
+    plan = scaled(ot.partial.entropic_partial_wasserstein(*masses, cost, 0.1, settings.mass, stopThr=1e-9))
+    row = {"src_words": src, "mt_words": mt, "ref_words": ref}
+    row |= {"ot_soft": plan.max(1), "ot_ok": plan.max(1) > settings.threshold, "ot_ref_index": plan.argmax(1)}
+    # Our own aligner, so that the script isn't charged for a slow one.
+    row["ter_ok"], row["ter_gap_ok"] = ter_tags(mt, ref)
+    return row
+
+
+class Label:
+    """Beside a GPU, words are split and transport is solved in a pool of processes, while the encoder runs."""
+
+    def __init__(self, settings: Settings, precision: Precision):
+        self.map = map
+        if ON_GPU:
+            ter_tags(["a"], ["a"])  # compiled once, before the fork
+            self.pool = multiprocessing.get_context("fork").Pool(_PROCESSES)
+            self.map = partial(self.pool.imap, chunksize=32)
         self.settings, self.tokenizer = settings, AutoTokenizer.from_pretrained(settings.encoder.name)
-        self.model = AutoModel.from_pretrained(settings.encoder.name, dtype=DTYPES[precision]).to(best_device())
-        self.moses = [MosesTokenizer(lang) for lang in (settings.tgt_lang, settings.src_lang, settings.tgt_lang)]
+        options = {"dtype": DTYPES[precision], "num_hidden_layers": settings.layer}
+        self.model = AutoModel.from_pretrained(settings.encoder.name, **options).to(best_device())
 
     def __call__(self, translations, sources, references, size):
-        triples = [
-            [moses.tokenize(text, escape=False) for moses, text in zip(self.moses, texts, strict=True)]
-            for texts in zip(translations, sources, references, strict=True)
-        ]
-        separator, rows = self.tokenizer.sep_token, [None] * len(triples)
+        settings, separator, jobs = self.settings, self.tokenizer.sep_token, []
+        split = partial(_split, (settings.tgt_lang, settings.src_lang, settings.tgt_lang))
+        triples = [*self.map(split, zip(translations, sources, references, strict=True))]
         joined = [[*mt, separator, *src, separator, *ref] for mt, src, ref in triples]
         for batch in sorted_batches(map(len, joined), size):
-            inputs = self.tokenizer(
-                [joined[i] for i in batch], is_split_into_words=True, padding=True, return_tensors="pt"
-            )
-            states = self.model(**inputs.to(best_device()), output_hidden_states=True).hidden_states
-            for place, (index, hidden) in enumerate(
-                zip(batch, states[self.settings.layer].float().cpu().numpy(), strict=True)
-            ):
-                mt, src, ref = triples[index]
-                owner = np.array([-1 if word is None else word for word in inputs.word_ids(place)])
-                # Sums rather than means: the cosine is the same.
-                words = (owner == np.arange(len(joined[index]))[:, None]).astype(np.float32) @ hidden
-                rows[index] = {"src_words": src, "mt_words": mt, "ref_words": ref}
-                rows[index] |= self._labels(words[: len(mt)], words[-len(ref) :])
-                # Our own aligner, so that the script isn't charged for a slow one.
-                rows[index]["ter_ok"], rows[index]["ter_gap_ok"] = ter_tags(mt, ref)
-        return rows
+            cosines, given = self._cosines([joined[i] for i in batch]), []
+            for index, square in zip(batch, cosines, strict=True):
+                mt, _, ref = triples[index]
+                given.append((triples[index], square[: len(mt), len(joined[index]) - len(ref) : len(joined[index])]))
+            jobs.append((batch, self.map(partial(_label_row, settings), given)))
+        rows = {index: row for batch, made in jobs for index, row in zip(batch, made, strict=True)}
+        return [rows[index] for index in range(len(triples))]
 
-    def _labels(self, mt, ref):
-        import ot
-
-        def scaled(x):
-            return (x - x.min() + 1e-10) / (x.max() - x.min() + 1e-10)
-
-        mt, ref = (side / np.linalg.norm(side, axis=1, keepdims=True).clip(1e-9) for side in (mt, ref))
-        cost = 1 - scaled((mt @ ref.T).astype(np.float64))
-        masses = ot.unif(len(mt)), ot.unif(len(ref))
-        plan = scaled(ot.partial.entropic_partial_wasserstein(*masses, cost, 0.1, self.settings.mass, stopThr=1e-9))
-        return {"ot_soft": plan.max(1), "ot_ok": plan.max(1) > self.settings.threshold, "ot_ref_index": plan.argmax(1)}
+    def _cosines(self, texts):
+        """Of all words of each text, [texts, words, words]."""
+        inputs = self.tokenizer(texts, is_split_into_words=True, padding=True, return_tensors="np")
+        owner = torch.tensor(np.array([*map(inputs.word_ids, range(len(texts)))], np.float32), device=best_device())
+        hidden = self.model(**{name: torch.tensor(x, device=owner.device) for name, x in inputs.items()})[0].float()
+        # Sums rather than means: the cosine is the same.
+        words = (owner[:, None] == torch.arange(len(texts[0]), device=owner.device)[:, None]).float() @ hidden
+        words = torch.nn.functional.normalize(words, dim=2)
+        return (words @ words.mT).cpu().numpy()
 
 
 def label(job: Workload, precision: Precision) -> Result:
@@ -200,29 +221,35 @@ def label(job: Workload, precision: Precision) -> Result:
     return result
 
 
-def script(job: Workload, precision: Precision, compute_type: str, sizes: dict[str, int]) -> Result:
-    """The whole job from the best parts, stage after stage, each at the batch size that was best for it alone."""
-    score, engine = Filter(job.settings, precision), Label(job.settings, precision)
-    translate, seconds = CTranslate2(job, compute_type, sizes["workers"]), {}
+def script(job: Workload, precision: Precision, compute_type: str, size: int, workers: int) -> Result:
+    """The whole job from the best parts, stage after stage. It has no language filter and no `ok_prob`."""
+    label, score = Label(job.settings, precision), Filter(job.settings, precision)
+    translate, seconds, sample = CTranslate2(job, compute_type, workers), {}, min(len(job.sources), 1024)
+    sizes = {
+        "filter": best_batch(sample, lambda n, b: score(job.sources[:n], job.references[:n], b), ENCODER_BATCHES)[0],
+        "translate": size,
+        "label": best_batch(
+            sample, lambda n, b: label(job.references[:n], job.sources[:n], job.references[:n], b), ENCODER_BATCHES
+        )[0],
+    }
 
-    def stage(name, work):
-        result = timed(1, work)
+    def stage(name, work, *texts):
+        result = timed(1, lambda: work(*texts, sizes[name]))
         seconds[name] = 1 / result.rate
         return result.outputs
 
-    def translated(sources):
-        outputs = translate(translate.encode(sources), sizes["decode"])
+    def translated(sources, size):
+        outputs = translate(translate.encode(sources), size)
         return [translate.tokenizer.convert_tokens_to_string(each[translate.forced :]) or "." for each in outputs]
 
     def run(count):
         sources, references = job.sources[:count], job.references[:count]
-        cosines = stage("filter", lambda: score(sources, references, sizes["filter"]))
-        texts = stage("translate", lambda: translated(sources))
-        table = pa.Table.from_pylist(stage("label", lambda: engine(texts, sources, references, sizes["label"])))
+        cosines, texts = stage("filter", score, sources, references), stage("translate", translated, sources)
+        table = pa.Table.from_pylist(stage("label", label, texts, sources, references))
         for name, column in {"src": sources, "mt": texts, "ref": references, "similarity": cosines}.items():
             table = table.append_column(name, pa.array(column))
         pq.write_table(table, job.scratch / "script.parquet", compression="zstd")
 
     result = warmed(len(job.sources), run)
-    result.note = f"batches {sizes}; seconds: " + ", ".join(f"{name} {took:.1f}" for name, took in seconds.items())
+    result.note = ", ".join(f"{name} {took:.1f} s in batches of {sizes[name]}" for name, took in seconds.items())
     return result
