@@ -26,7 +26,7 @@ def seq2seq(model: Any, arithmetic: Arithmetic) -> Seq2Seq:
     bias = torch.zeros(len(weight)) if bias is None else bias[0].clone()
     # Marian lists its padding token here.
     bias[[word[0] for word in generation.bad_words_ids or [] if len(word) == 1]] = _NEVER
-    best_tokens = arithmetic.kernels.Vocabulary(weight, bias if bias.any() else None, arithmetic.linear)
+    best_tokens = arithmetic.vocabulary(weight, bias if bias.any() else None)
     return Seq2Seq(
         stack(model.get_encoder()), stack(model.get_decoder()), best_tokens, len(weight), config.eos_token_id
     )
@@ -129,6 +129,11 @@ class _Adapter:
         return self.arithmetic.linear(joined("weight"), None if modules[0].bias is None else joined("bias"), activation)
 
     def _feed_forward(self, up: Any, down: Any, gate: Any = None, scale: float = 1.0) -> Linear:
+        if gate is None and self.activation == "relu" and self.arithmetic.takes_fp8(down.weight):
+            # The ReLU comes free with the rounding of the second product's input.
+            widen = self._fuse([up])
+            narrow = self.arithmetic.fp8(down.weight * scale, None if down.bias is None else down.bias * scale, True)
+            return lambda x: narrow(widen(x))
         widen = self._fuse([up], activation=self.activation)
         if gate is None:
             narrow = self._fuse([down], scale)

@@ -2,41 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import torch
 
+from ..text.lists import Integers as Integers
+from ..text.lists import lengths_of as lengths_of
+from ..text.lists import lists_of as lists_of
+from ..text.lists import ranges as ranges
+from ..text.lists import starts_of as starts_of
+from ..text.lists import values_of as values_of
 from .device import upload
 
-Integers = npt.NDArray[np.int64]
 Progress = Callable[[float], None]  # is told the share of the work that is done
 T = TypeVar("T")
-
-
-def lengths_of(sequences: pa.ListArray) -> Integers:
-    return np.array(sequences.value_lengths(), dtype=np.int64)
-
-
-def values_of(sequences: pa.ListArray) -> Integers:
-    return np.array(sequences.flatten(), dtype=np.int64)
-
-
-def lists_of(values: npt.NDArray[Any] | pa.Array, lengths: Integers) -> pa.ListArray:
-    """Cuts flat values into lists of these lengths: the inverse of `values_of` and `lengths_of`."""
-    return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), values)
-
-
-def starts_of(lengths: Integers) -> Integers:
-    starts: Integers = lengths.cumsum() - lengths
-    return starts
-
-
-def ranges(starts: Integers, lengths: Integers) -> Integers:
-    """Concatenate `range(start, start + length)` over the pairs."""
-    return np.arange(int(lengths.sum()), dtype=np.int64) + np.repeat(starts - starts_of(lengths), lengths)
 
 
 def longest_first(lengths: Integers) -> Integers:

@@ -4,7 +4,6 @@ The residual stream stays in float32; matrix products take the network's precisi
 Each sublayer is followed by one fused add-and-normalize. In a pre-norm model that norm belongs to the next sublayer.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from .batches import BeamRows, Packed
 from .kernels.plain import Norm
-from .linear import Arithmetic, Linear
+from .linear import Arithmetic, BestTokens, Linear
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,6 @@ class Stack:
 class Seq2Seq:
     encoder: Stack
     decoder: Stack
-    # Hidden states and a count to that many best log-probabilities and tokens, each [rows, count].
-    best_tokens: Callable[[Tensor, int], tuple[Tensor, Tensor]]
+    best_tokens: BestTokens
     vocabulary: int
     eos: int

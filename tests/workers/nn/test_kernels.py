@@ -125,3 +125,34 @@ def test_int8_keeps_small_rows_precise_beside_large_ones(dtype):
     actual = Arithmetic(torch.device("cpu"), dtype, approximate=True).linear(weight, bias, "relu")(x)
     expected = (x.float() @ weight.T + bias).relu()
     np.testing.assert_array_less((actual - expected).norm(dim=1) / expected.norm(dim=1), 0.03)
+
+
+has_fp8 = torch.cuda.is_available() and Arithmetic(torch.device("cuda"), torch.bfloat16, approximate=True).in_fp8
+
+
+@pytest.mark.skipif(not has_fp8, reason="needs a GPU with fp8")
+@pytest.mark.parametrize("rectifies", [False, True])
+def test_fp8_keeps_small_rows_precise_beside_large_ones(rectifies):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(48, 256).cuda(), torch.randn(48).cuda() / 100
+    x = (torch.randn(4, 256) * torch.tensor([[1e-3], [1], [1e4], [0]])).cuda().bfloat16()
+    linear = Arithmetic(x.device, x.dtype, approximate=True).fp8(weight, bias, rectifies)
+    expected = (x.relu() if rectifies else x).float() @ weight.T + bias
+    assert ((linear(x) - expected).norm(dim=1) < 0.06 * expected.norm(dim=1)).all()
+    assert linear(x[1:2]).equal(linear(x)[1:2])
+
+
+def test_a_shortlist_from_rough_logits_gets_its_precise_log_probabilities():
+    gpu, device = (
+        import_module("wordqe.workers.nn.kernels.gpu"),
+        torch.device("cuda" if torch.cuda.is_available() else "cpu"),
+    )
+    torch.manual_seed(0)
+    weight, bias, hidden = (torch.randn(shape, device=device) for shape in [(300, 48), 300, (3, 48)])
+    rough = weight * (1 + torch.randn_like(weight) / 20)
+    linear = Arithmetic(device, torch.float32).linear
+    log_probs, tokens = gpu.Vocabulary(rough, bias, linear, weight)(hidden, 6)
+    logits, listed = hidden @ rough.T + bias, tokens.long()
+    assert listed.equal(logits.topk(6).indices)
+    logits.scatter_(1, listed, (hidden @ weight.T + bias).gather(1, listed))
+    torch.testing.assert_close(log_probs, logits.log_softmax(1).gather(1, listed), atol=1e-4, rtol=0)

@@ -87,7 +87,7 @@ def _attend_packed(qkv: Array, starts: Array, lengths: Array, heads: int, bias: 
     for task in prange(heads * len(starts)):
         head, sequence = divmod(np.int64(task), len(starts))
         start, stop = starts[sequence], starts[sequence] + lengths[sequence]
-        _attend_head(qkv[start:stop], head, out.shape[1] // heads, bias, out[start:stop])
+        _attend_head(qkv[start:stop], int(head), out.shape[1] // heads, bias, out[start:stop])
 
 
 @compiled()

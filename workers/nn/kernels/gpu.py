@@ -160,10 +160,36 @@ def _attend_history(
     tl.store(out + row * inner + column, mixed / total[:, None], inside)
 
 
-class Vocabulary:
-    """The output projection, then log-softmax and top-k in one pass over the logits."""
+def quantize(x: Tensor, rectifies: bool) -> tuple[Tensor, Tensor]:
+    """Round each row to fp8, after a ReLU if it `rectifies`, and return the rows with their scales [rows, 1]."""
+    codes, scales = torch.empty_like(x, dtype=torch.float8_e4m3fn), torch.empty(len(x), 1, device=x.device)
+    _quantize[(len(x),)](x, codes, scales, rectifies, x.shape[1], _block(x.shape[1]))
+    return codes, scales
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, linear: MakeLinear) -> None:
+
+@_kernel
+def _quantize(
+    rows: tl.tensor, codes: tl.tensor, scales: tl.tensor, RECTIFIES: tl.constexpr, WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    column = tl.arange(0, BLOCK)
+    at, inside = tl.program_id(0).to(tl.int64) * WIDTH + column, column < WIDTH
+    x = tl.load(rows + at, inside, 0.0).to(tl.float32)
+    if RECTIFIES:
+        x = tl.where(x < 0, 0.0, x)  # keeps a NaN
+    scale = tl.maximum(tl.max(tl.abs(x)), 1e-20) / 448  # the largest fp8
+    tl.store(codes + at, x * (1 / scale), inside)
+    tl.store(scales + tl.program_id(0), scale)
+
+
+class Vocabulary:
+    """The output projection, then log-softmax and top-k in one pass over the logits.
+
+    Given the `precise` weights, the projection may be rough. It only draws up a shortlist, which is scored again.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, linear: MakeLinear, precise: Tensor | None = None) -> None:
+        self.precise, self.bias = precise, None if precise is None else bias
         # Tensor cores and wide loads need aligned rows, so the vocabulary is filled up with impossible tokens.
         self.size, filler = len(weight), -len(weight) % 128
         self.project = linear(pad(weight, (0, 0, 0, filler)), None if bias is None else pad(bias, (0, filler)))
@@ -176,6 +202,11 @@ class Vocabulary:
             logits, log_probs, tokens, self.size, logits.shape[1], count, 1 << (count - 1).bit_length(),
             _LANES, _DEPTH, _block(triton.cdiv(self.size, _LANES)),
         )  # fmt: skip
+        if self.precise is not None:
+            _score_again[(len(hidden),)](
+                hidden, self.precise, self.bias, logits, log_probs, tokens,
+                logits.shape[1], count, 1 << (count - 1).bit_length(), hidden.shape[1], _block(hidden.shape[1]),
+            )  # fmt: skip
         return log_probs, tokens
 
 
@@ -208,3 +239,21 @@ def _best_tokens(
         tl.store(log_probs + row * COUNT + place, best - highest - log_total)
         tl.store(tokens + row * COUNT + place, token)
         value = tl.where(candidate == token, -float("inf"), value)
+
+
+@_kernel
+def _score_again(
+    hidden: tl.tensor, weight: tl.tensor, bias: tl.tensor, logits: tl.tensor, log_probs: tl.tensor, tokens: tl.tensor,
+    STRIDE: tl.constexpr, COUNT: tl.constexpr, COUNT_BLOCK: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Replace the rough logits of a row's best tokens with precise ones, and normalize anew."""
+    row, rank, d = tl.program_id(0).to(tl.int64), tl.arange(0, COUNT_BLOCK), tl.arange(0, BLOCK)[None, :]
+    at, listed = row * COUNT + rank, rank < COUNT
+    token, rough = tl.load(tokens + at, listed, 0), tl.load(log_probs + at, listed, -float("inf"))
+    vectors = tl.load(weight + token[:, None] * WIDTH + d, listed[:, None] & (d < WIDTH), 0.0).to(tl.float32)
+    logit = tl.sum(vectors * tl.load(hidden + row * WIDTH + d, d < WIDTH, 0.0), 1)
+    if bias is not None:
+        logit += tl.load(bias + token)
+    precise = rough + logit - tl.load(logits + row * STRIDE + token)
+    others = tl.maximum(1 - tl.sum(tl.exp(rough)), 0.0)
+    tl.store(log_probs + at, precise - tl.log(others + tl.sum(tl.exp(precise))), listed)
