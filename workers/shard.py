@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -67,7 +67,7 @@ def check(settings: Settings) -> None:
 
 
 class ShardWorker:
-    """Holds the models on one device. Up to `lanes` threads may call it at once; they take turns on the device."""
+    """Holds the models on one device. Up to `lanes` threads may call it at once."""
 
     def __init__(self, threads: int | None = None) -> None:
         if threads:
@@ -80,6 +80,7 @@ class ShardWorker:
         self.pool, self._turn = TextPool(self.on_gpu, threads), threading.RLock()
         self._models: dict[str, tuple[Hashable, Any]] = {}
         self._loaded: Settings | None = None
+        self._charged = 0.0  # the moment up to which the device's time is charged to stages
 
     def process(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> ShardResult:
         """Every staged row comes back once, as data or as a reject. One that has a `reason` meets no stage."""
@@ -187,13 +188,22 @@ class ShardWorker:
     def _on_device(
         self, shard: "_Sieve", name: str, model: Callable[[Settings], _Stage], rows: pa.Table, settings: Settings
     ) -> pa.Table:
-        with self._turn, shard.stage(name) as report:
-            return with_fallback(
+        """Runs a model's stage. Searches join each other, and run beside the other stages, which take turns."""
+        searches, before = name == "translate", shard.seconds[name]
+        with nullcontext() if searches else self._turn, shard.stage(name) as report:
+            made = with_fallback(
                 lambda rows, settings: model(settings)(rows, settings, report),
                 rows,
                 settings,
                 getattr(settings, _ROLES[name]),
             )
+        # A second of the device's is charged once: a search gets those that no other stage has had.
+        if searches:
+            now = time.perf_counter()
+            shard.seconds[name], self._charged = min(shard.seconds[name], max(0.0, now - self._charged)), now
+        else:
+            self._charged += shard.seconds[name] - before
+        return made
 
     def _judge(self, shard: "_Sieve", settings: Settings) -> None:
         """A trained judge gives `ok_prob`, `error_spans` and `score`, from all of a row's references."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..nn.batches import BeamRows
 
 # Columns of `Beams.report`. The best hypothesis's tokens follow them.
-WIDTH, BROKEN, BEST_LENGTH, BEST = range(4)
+WIDTH, POSITION, BROKEN, BEST_LENGTH, BEST = range(5)
 
 
 class Beams:
@@ -31,6 +31,8 @@ class Beams:
         self.ancestors = torch.zeros(slots, beam, length, dtype=torch.uint8, device=device)
         self.report = torch.zeros(slots, BEST + length, dtype=torch.int32, device=device)
         self._beams = torch.arange(beam, device=device)
+        # The order in which slots get rows, when there are too few for all. The spare one stays last.
+        self.order = torch.arange(slots, device=device)
 
     def admit(self, slots: Tensor, prefix: Sequence[int], limits: Tensor) -> None:
         """Start sentences in idle slots, each to generate at most its limit of tokens after the prefix."""
@@ -53,10 +55,11 @@ class Beams:
     def rows(self, count: int) -> BeamRows:
         """Picks exactly `count` decoder rows: the live beams of as many whole sentences as fit. The others wait."""
         width = (self.score > -inf).sum(1)
-        stop = width.cumsum(0)
+        stops = width[self.order].cumsum(0)
+        stop = torch.empty_like(stops).scatter_(0, self.order, stops)
         start, width = stop - width, width * (stop <= count)
         row = torch.arange(count, device=stop.device)
-        slot = torch.searchsorted(stop, row, right=True).clamp(max=self.spare)
+        slot = self.order[torch.searchsorted(stops, row, right=True).clamp(max=self.spare)]
         used = width[slot] > 0
         slot, beam = slot.where(used, self.spare), (row - start[slot]) * used
         position = self.position[slot]
@@ -93,6 +96,7 @@ class Beams:
         self._inherit(self.tokens, parent, at + 1, token.gather(1, choice))
         self.report[:, WIDTH] = (self.score > -inf).sum(1)
         self.position += runs & (self.report[:, WIDTH] > 0)
+        self.report[:, POSITION] = self.position
 
     def _keep_best(self, ended: Tensor, parent: Tensor, token: Tensor) -> None:
         score, choice = ended.max(1, keepdim=True)

@@ -1,8 +1,10 @@
-"""Batched decoding: sentences join the search as others finish, and a GPU replays each step as a CUDA graph."""
+"""Batched decoding: sentences join the search as others finish, from one call or from several."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 
 import numpy as np
 import numpy.typing as npt
@@ -10,12 +12,13 @@ import psutil
 import pyarrow as pa
 import torch
 
-from ..nn.batches import Integers, Packed, Progress, TokenBudget, lengths_of, longest_first
-from ..nn.device import upload
-from ..nn.layers import Cache, Seq2Seq
-from .beam import BEST, BEST_LENGTH, BROKEN, WIDTH, Beams
+from ..nn.batches import Integers, Progress, TokenBudget, lengths_of, longest_first
+from ..nn.layers import Seq2Seq
+from .beam import BEST, BEST_LENGTH, BROKEN, POSITION, WIDTH, Beams
+from .steps import Outcome, Report, Steps
 
-Report = npt.NDArray[np.int32]
+# Given the beginning of a hypothesis and its source, whether it is of no use however it goes on.
+Hopeless = Callable[[list[int], list[int]], bool]
 
 # Past these, more sentences at once no longer make the matrix products faster.
 _MOST_SLOTS = {"cpu": 128, "cuda": 1280}
@@ -24,10 +27,31 @@ _CPU_CACHE_BYTES = 5 << 29
 _GPU_CACHE_SHARE = 0.75
 _LONGEST_PREFIX = 2
 _IDLE = -1
+# Sentences join when one slot in so many is idle.
+_COMPANY = 4
+# Every so many steps, hypotheses that are so many times as long as their source are looked at for loops.
+_LOOK_EVERY, _OVERDUE = 4, 1.5
+
+
+@dataclass(eq=False)
+class _Job:
+    """One call's sentences, and the hypotheses found so far."""
+
+    sources: pa.ListArray
+    prefix: Sequence[int]
+    limits: Integers
+    is_hopeless: Hopeless | None
+    found: dict[int, Report | None] = field(default_factory=dict)
+
+    def open(self) -> Integers:
+        return np.array([i for i in longest_first(lengths_of(self.sources)).tolist() if i not in self.found], np.int64)
 
 
 class Decoder:
-    """Beam search for any number of sentences, through as many slots as memory allows."""
+    """Beam search for any number of sentences, through as many slots as memory allows.
+
+    Threads may search at once. The first in line drives the device, and fills idle slots from the calls behind it.
+    """
 
     def __init__(self, network: Seq2Seq, beam: int, source_limit: int, target_limit: int, margin: float | None = None):
         """Sizes the search. The limits count every token of a source, and every token generated after the prefix."""
@@ -37,29 +61,56 @@ class Decoder:
         self.budget = TokenBudget(self.device)
         self.most_slots: int | None = None
         self._batch: _Batch | None = None
+        self._jobs: list[_Job] = []
+        self._line = threading.Condition()
+        # With a stream of its own, the search fills the gaps in other threads' work, and they don't wait for its steps.
+        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream(self.device))
 
     @torch.inference_mode()
     def search(
-        self, sources: pa.ListArray, prefix: Sequence[int], limits: Integers, progress: Progress | None = None
+        self,
+        sources: pa.ListArray,
+        prefix: Sequence[int],
+        limits: Integers,
+        progress: Progress | None = None,
+        is_hopeless: Hopeless | None = None,
     ) -> pa.ListArray:
         """Each source's best hypothesis, without the prefix. It ends with EOS unless its limit cut it off.
 
-        It is null where the network gave scores that are not numbers.
+        It is null where the network gave scores that are not numbers. A search that can only end in a hypothesis that
+        `is_hopeless` may stop early, and give one of those.
         """
-        lengths = lengths_of(sources)
-        if len(sources) and (lengths.max() > self.source_limit or len(prefix) + limits.max() > self.length):
+        if len(sources) and (lengths_of(sources).max() > self.source_limit or len(prefix) + limits.max() > self.length):
             raise ValueError("a source or a limit is longer than this decoder was sized for")
-        found: dict[int, Report | None] = {}
-        ceiling = len(sources)
-        while waiting := [index for index in longest_first(lengths).tolist() if index not in found]:
-            slots = self._slots(min(len(waiting), ceiling))
-            # Taken out while in use, so that an error never leaves a half-finished search for the next call.
+        job = _Job(sources, prefix, limits, is_hopeless)
+        try:
+            with self._line:
+                self._jobs.append(job)
+                self._line.wait_for(lambda: self._jobs[0] is job)
+            with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+                self._finish(job, progress)
+        finally:
+            with self._line:
+                self._jobs.remove(job)
+                self._line.notify_all()
+        return pa.array([job.found[index] for index in range(len(sources))], pa.list_(pa.int32()))
+
+    def _finish(self, job: _Job, progress: Progress | None) -> None:
+        ceiling = len(job.sources)
+        while len(job.found) < len(job.sources):
+            slots = self._slots(min(len(job.sources) - len(job.found), ceiling))
+            # Taken out while in use, so that after an error all sentences in flight begin again.
             batch, self._batch = self._batch, None
             try:
                 if batch is None or batch.slots < slots:
                     del batch
                     batch = _Batch(self, slots)
-                self._run(batch, np.array(waiting), sources, prefix, limits, found, progress)
+                while len(job.found) < len(job.sources):
+                    batch.advance([*self._jobs])
+                    if progress:
+                        progress(len(job.found) / len(job.sources))
                 self._batch = batch
             except torch.OutOfMemoryError:
                 if slots == 1:
@@ -68,41 +119,6 @@ class Decoder:
                 # A few sentences that fail say that memory is short now, not that later calls should be as small.
                 if slots == self.most_slots:
                     self.most_slots = ceiling
-        outputs = [found[index] for index in range(len(sources))]
-        return pa.array(outputs, pa.list_(pa.int32()))
-
-    def _run(
-        self,
-        batch: "_Batch",
-        waiting: Integers,
-        sources: pa.ListArray,
-        prefix: Sequence[int],
-        limits: Integers,
-        found: dict[int, Report | None],
-        progress: Progress | None,
-    ) -> None:
-        owner = np.full(batch.slots, _IDLE)  # the sentence in each slot
-        width = np.zeros(batch.slots, dtype=np.int64)  # its live beams, as last reported
-        reports: deque[tuple[Integers, Callable[[], Report]]] = deque()
-        while len(found) < len(sources):
-            idle = np.flatnonzero(owner == _IDLE)[: len(waiting)]
-            # Newcomers wait for company, because the encoder is slow on a few sentences.
-            if len(waiting) and len(idle) >= min(len(waiting), batch.slots // 4 + 1):
-                joining, waiting = waiting[: len(idle)], waiting[len(idle) :]
-                batch.admit(idle, sources.take(joining), prefix, limits[joining])
-                owner[idle], width[idle] = joining, 1
-            reports.append((owner.copy(), batch.step(int(width.sum()))))
-            if len(reports) <= batch.lag:
-                continue
-            owner_then, read = reports.popleft()
-            report, current = read(), (owner == owner_then) & (owner != _IDLE)
-            width[current] = report[current, WIDTH]
-            for slot in np.flatnonzero(current & (width == 0)):
-                best = report[slot, BEST + len(prefix) : BEST + report[slot, BEST_LENGTH]]
-                found[int(owner[slot])] = None if report[slot, BROKEN] else best.copy()
-                owner[slot] = _IDLE
-            if progress:
-                progress(len(found) / len(sources))
 
     def _slots(self, sentences: int) -> int:
         if self.most_slots is None:
@@ -120,72 +136,69 @@ class Decoder:
 
 
 class _Batch:
-    """The device's side of a search: the beams, their cache, and a captured step for each number of rows."""
+    """The host's side of a search: which sentence is in which slot, and which ones still wait."""
 
     def __init__(self, decoder: Decoder, slots: int) -> None:
-        self.network, self.device, self.budget, self.slots = decoder.network, decoder.device, decoder.budget, slots
-        self.beams = Beams(slots, decoder.beam, decoder.length, self.network.eos, decoder.margin, self.device)
-        stack = self.network.decoder
+        beams = Beams(slots, decoder.beam, decoder.length, decoder.network.eos, decoder.margin, decoder.device)
+        self.slots, self.steps = slots, Steps(decoder.network, beams, decoder.source_limit, decoder.budget)
+        self._waiting: dict[_Job, Integers] = {}
+        self._sentences: dict[int, tuple[_Job, int]] = {}  # by slot
+        self._ticket = np.full(slots, _IDLE)  # counts up as sentences join
+        self._width = np.zeros(slots, np.int64)  # live beams, as last reported
+        self._overdue = np.zeros(slots, np.int64)  # the position from which a sentence is looked at for a loop
+        self._pending: deque[tuple[Integers, Callable[[], Outcome]]] = deque()
+        self._joined = self._taken = 0
+        self._freed = 0.0  # rows a step, of late
 
-        def entries(*shape: int) -> list[torch.Tensor]:
-            shape = (slots + 1, *shape, 2 * stack.inner)
-            return [torch.empty(shape, dtype=stack.arithmetic.dtype, device=self.device) for _ in stack.layers]
+    def advance(self, jobs: list[_Job]) -> None:
+        """Admits sentences of these jobs, starts a step, and acts on the oldest step's outcome."""
+        self._admit(jobs)
+        self._taken += 1
+        # The reports are late, so some of the beams that they count have ended. A spare row would be wasted work.
+        live = int(self._width.sum() - self.steps.lag * self._freed)
+        self._pending.append((self._ticket.copy(), self.steps.start(live, self._taken % _LOOK_EVERY == 0)))
+        if len(self._pending) > self.steps.lag:
+            ticket, wait = self._pending.popleft()
+            self._collect((ticket == self._ticket) & (ticket != _IDLE), *wait())
 
-        source_lengths = torch.zeros(slots + 1, dtype=torch.int64, device=self.device)
-        self.cache = Cache(entries(decoder.length, decoder.beam), entries(decoder.source_limit), source_lengths)
-        # A GPU is kept one step ahead of the report that the host reads, so that it never waits for the host.
-        self.lag = int(self.device.type == "cuda")
-        self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
-        if self.lag:
-            self._pool, self._capturing = torch.cuda.graph_pool_handle(), torch.cuda.Stream(self.device)
+    def _admit(self, jobs: list[_Job]) -> None:
+        self._waiting = {job: self._waiting[job] if job in self._waiting else job.open() for job in jobs}
+        idle, waiting = np.flatnonzero(self._ticket == _IDLE), sum(map(len, self._waiting.values()))
+        # Newcomers wait for company, because the encoder is slow on a few sentences.
+        if not waiting or len(idle) < min(waiting, self.slots // _COMPANY + 1):
+            return
+        for job, indices in self._waiting.items():
+            joining, self._waiting[job] = np.split(indices, [len(idle)])
+            slots, idle = np.split(idle, [len(joining)])
+            if len(slots):
+                sources = job.sources.take(joining)
+                self.steps.admit(slots, sources, job.prefix, job.limits[joining])
+                self._sentences |= {slot: (job, i) for slot, i in zip(slots.tolist(), joining.tolist(), strict=True)}
+                self._ticket[slots], self._width[slots] = self._joined + np.arange(len(slots)), 1
+                self._overdue[slots] = lengths_of(sources) * _OVERDUE
+                self._joined += len(slots)
+        self.steps.put_in_order(self._ticket.argsort())
 
-    def admit(self, slots: Integers, sources: pa.ListArray, prefix: Sequence[int], limits: Integers) -> None:
-        """Encode the sources, and run the forced tokens: one row a sentence, and no logits."""
+    def _collect(self, current: npt.NDArray[np.bool_], report: Report, tokens: Report | None) -> None:
+        width = report[:, WIDTH]
+        self._freed += (self._width[current & (width == 0)].sum() - self._freed) / 2
+        self._width[current] = width[current]
+        for slot in np.flatnonzero(current & (width == 0)).tolist():
+            self._release(slot, None if report[slot, BROKEN] else self._best(slot, report).copy())
+        if tokens is None:
+            return
+        for slot in np.flatnonzero(current & (width > 0) & (report[:, POSITION] > self._overdue)).tolist():
+            job, index = self._sentences[slot]
+            live = tokens[slot, : width[slot], len(job.prefix) : report[slot, POSITION] + 1]
+            # The search's result would be the best that has ended, or would begin with a live one.
+            rivals = [*live, best] if len(best := self._best(slot, report)) else live
+            if job.is_hopeless and all(job.is_hopeless(one.tolist(), job.sources[index].as_py()) for one in rivals):
+                self.steps.abandon(slot)
+                self._release(slot, live[0].copy())
 
-        def encode(indices: Integers) -> None:
-            packed = Packed.of(sources.take(indices), self.device)
-            encoded = self.network.encoder.encode(packed)
-            self.network.decoder.remember(encoded, packed, upload(slots[indices], self.device), self.cache)
+    def _best(self, slot: int, report: Report) -> Report:
+        return report[slot, BEST + len(self._sentences[slot][0].prefix) : BEST + report[slot, BEST_LENGTH]]
 
-        deque(self.budget.map(encode, lengths_of(sources)), maxlen=0)
-        on_device = upload(slots, self.device)
-        self.beams.admit(on_device, prefix, upload(limits, self.device))
-        for position in range(len(prefix) - 1):
-            self.network.decoder.decode(self.beams.forced_rows(on_device, position), self.beams.ancestors, self.cache)
-
-    def step(self, live: int) -> Callable[[], Report]:
-        """Start a step for about this many beams, and return a function that waits for its report."""
-        if not self.lag:
-            self._step(live)
-            return self.beams.report[:-1].numpy
-        # Many beams round down, and the rest wait a step. A few round up, which costs next to nothing.
-        count = live // 256 * 256 if live >= 1024 else (live // 128 + 1) * 128
-        if count in self._graphs:
-            self._graphs[count].replay()
-        else:
-            self._step(count)  # also compiles the kernels, which a capture can't do
-            self._graphs[count] = self._capture(count)
-        report, ready = self.beams.report[:-1].to("cpu", non_blocking=True), torch.cuda.Event()
-        ready.record()
-        return partial(_when_ready, ready, report)
-
-    def _step(self, count: int) -> None:
-        rows = self.beams.rows(count)
-        hidden = self.network.decoder.decode(rows, self.beams.ancestors, self.cache)
-        self.beams.advance(rows, *self.network.best_tokens(hidden, self.beams.beam + 1))
-
-    def _capture(self, count: int) -> torch.cuda.CUDAGraph:
-        # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._capturing):
-            graph.capture_begin(self._pool, capture_error_mode="thread_local")
-            try:
-                self._step(count)
-            finally:
-                graph.capture_end()
-        return graph
-
-
-def _when_ready(ready: torch.cuda.Event, report: torch.Tensor) -> Report:
-    ready.synchronize()
-    return report.numpy()
+    def _release(self, slot: int, hypothesis: Report | None) -> None:
+        job, index = self._sentences.pop(slot)
+        job.found[index], self._ticket[slot], self._width[slot] = hypothesis, _IDLE, 0

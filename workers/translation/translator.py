@@ -40,11 +40,18 @@ class Translator:
         self.decoder = Decoder(network, settings.beam, source_limit(settings), settings.max_tokens + 1, margin)
 
     def __call__(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> pa.Table:
-        """Translates the rows' `source_ids`, and returns the rows with `output_ids`."""
-        limits = np.full(len(rows), settings.max_tokens + 1)  # and EOS
-        outputs = self.decoder.search(
-            rows["source_ids"].combine_chunks(), prompt_for(settings).prefix, limits, progress
-        )
+        """Translates the rows' `source_ids`, and returns the rows with `output_ids`. Threads may call it at once."""
+        prompt, sources = prompt_for(settings), rows["source_ids"].combine_chunks()
+
+        def loops(output: list[int], source: list[int]) -> bool:
+            # A repeat only grows, so one that is a loop even if it ended now is a loop however it goes on.
+            return prompt.read([*output, prompt.eos], source).fault is Reason.MT_LOOP
+
+        # A source that occurs twice is translated once.
+        kinds = np.array(pc.binary_join(sources.cast(pa.list_(pa.string())), " ").dictionary_encode().indices)
+        distinct = sources.take(np.unique(kinds, return_index=True)[1])
+        limits = np.full(len(distinct), settings.max_tokens + 1)  # and EOS
+        outputs = self.decoder.search(distinct, prompt.prefix, limits, progress, loops).take(kinds)
         return with_columns(rows, output_ids=outputs, reason=reason_unless(np.array(outputs.is_valid(), bool)))
 
 
@@ -71,7 +78,7 @@ def translate_lines(
 
 
 def _stream(lines: Iterator[str], settings: Settings) -> Iterator[Translation]:
-    device, turn, stopping = best_device(), threading.Lock(), threading.Event()
+    device, loading, stopping = best_device(), threading.Lock(), threading.Event()
     translator, pool = cache(partial(Translator, device=device)), TextPool(device.type == "cuda")
 
     def stop_if_asked(_: float) -> None:
@@ -79,15 +86,16 @@ def _stream(lines: Iterator[str], settings: Settings) -> Iterator[Translation]:
             raise CancelledError
 
     def search(rows: pa.Table, settings: Settings) -> pa.Table:
-        return translator(settings)(rows, settings, stop_if_asked)
+        with loading:
+            loaded = translator(settings)
+        return loaded(rows, settings, stop_if_asked)
 
     def translate(chunk: list[str]) -> list[Translation]:
         rows = pa.table({"src": chunk, "line": np.arange(len(chunk))})
         rows = rows.filter(pc.not_equal(pc.utf8_trim_whitespace(rows["src"]), ""))
         rows = pool.run(encode_sources, rows, settings, ["src"])
         usable, refused = rows.filter(rows["reason"].is_null()), rows.filter(rows["reason"].is_valid())
-        with turn:
-            rows = with_fallback(search, usable, settings, settings.translator)
+        rows = with_fallback(search, usable, settings, settings.translator)
         usable, broken = rows.filter(rows["reason"].is_null()), rows.filter(rows["reason"].is_valid())
         usable = pool.run(read_translations, usable, settings, ["src", "source_ids", "output_ids"])
         results = [Translation("")] * len(chunk)

@@ -32,6 +32,7 @@ from wordqe.workers.stages import Stages
 from wordqe.workers.text import children
 from wordqe.workers.translation import decoder
 from wordqe.workers.translation.prompts import encode_sources, read_translations
+from wordqe.workers.translation.steps import Steps
 from wordqe.workers.translation.translator import Translator
 
 GPU = torch.device("cuda")
@@ -130,7 +131,7 @@ def test_tritons_kernels_run_where_they_can(triton, caplog):
 @pytest.fixture
 def plain_kernels(monkeypatch):
     """The plain kernels as a GPU uses them: with rows that only fill the shape, over caches that hold NaN."""
-    make, step = decoder._Batch.__init__, decoder._Batch._step
+    make, step = Steps.__init__, Steps._step
 
     def poisoned(self, *arguments):
         make(self, *arguments)
@@ -139,8 +140,8 @@ def plain_kernels(monkeypatch):
 
     monkeypatch.setattr(linear, "kernels_for", lambda _: plain)
     monkeypatch.setattr(plain, "_PART", 1 << 17)
-    monkeypatch.setattr(decoder._Batch, "__init__", poisoned)
-    monkeypatch.setattr(decoder._Batch, "_step", lambda self, count: step(self, count // 16 * 16 + 16))
+    monkeypatch.setattr(Steps, "__init__", poisoned)
+    monkeypatch.setattr(Steps, "_step", lambda self, count: step(self, count // 16 * 16 + 16))
 
 
 @pytest.mark.parametrize(("architecture", "beam"), [("m2m100", 5), ("m2m100", 15), ("marian", 5), ("t5", 5)])
@@ -163,7 +164,7 @@ def test_a_plain_step_reads_nothing_on_the_host_and_bounds_its_memory(plain_kern
                 sizes.append(result.numel())
             return result
 
-    batch = decoder._Batch(Translator(tiny_settings("t5", max_tokens=40), torch.device("meta")).decoder, 32)
+    batch = decoder._Batch(Translator(tiny_settings("t5", max_tokens=40), torch.device("meta")).decoder, 32).steps
     with torch.no_grad(), Sizes():
         batch._step(150)
     assert max(sizes) <= plain._PART < batch.cache.history[0].numel() / 4

@@ -1,5 +1,8 @@
 """Our beam search against transformers' `generate`, on a GPU where there is one."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -12,6 +15,7 @@ from wordqe.workers.nn.device import best_device, best_precision
 from wordqe.workers.nn.layers import Stack
 from wordqe.workers.translation import decoder as decoding
 from wordqe.workers.translation.prompts import prompt_for
+from wordqe.workers.translation.steps import Steps
 from wordqe.workers.translation.translator import Translator
 
 CODES = {"m2m100": "en __de__", "nllb": "eng_Latn deu_Latn", "mbart": "en_XX de_DE", "mbart50": "en_XX de_DE"}
@@ -129,8 +133,86 @@ def test_scores_that_are_not_numbers_end_only_their_own_sentence(reference, monk
 
 def test_approximate_mode_sends_fewer_rows_and_translates_alike(monkeypatch):
     texts, live = [english for english, _ in tiny.pairs(100, seed=2)], []
-    original = decoding._Batch.step
-    monkeypatch.setattr(decoding._Batch, "step", lambda self, count: live.append(count) or original(self, count))
+    original = Steps.start
+    monkeypatch.setattr(Steps, "start", lambda self, count, look: live.append(count) or original(self, count, look))
     exact, exact_rows = search(texts, tiny_settings()), sum(live)
     assert agreement(search(texts, tiny_settings(approximate=True)), exact) >= 0.9
     assert sum(live) - exact_rows < exact_rows / 2
+
+
+def encoded(texts, settings):
+    return pa.array(prompt_for(settings).encode(texts), pa.list_(pa.int32()))
+
+
+@pytest.fixture
+def admitted(monkeypatch):
+    """The slots that sentences have been given."""
+    given, admit = [], Steps.admit
+    monkeypatch.setattr(Steps, "admit", lambda self, slots, *rest: given.extend(slots) or admit(self, slots, *rest))
+    return given
+
+
+@pytest.mark.parametrize("first_fails", [False, True])
+def test_a_later_call_joins_the_search_of_an_earlier_one(reference, admitted, first_fails):
+    settings, texts, later, seen = tiny_settings(max_tokens=40), sentences(500), [], []
+    decoder, prefix = Translator(settings, best_device()).decoder, prompt_for(settings).prefix
+    decoder.most_slots = 8
+
+    def call(part, progress=None):
+        limits = np.full(len(texts[part]), 41)
+        return decoder.search(encoded(texts[part], settings), prefix, limits, progress).to_pylist()
+
+    def watch(_):
+        if not later:
+            later.append(threads.submit(call, slice(20, 50)))
+            while len(decoder._jobs) < 2:
+                time.sleep(0.001)
+        seen.append(len(admitted))
+        if first_fails and seen[-1] > 20:
+            raise InterruptedError
+
+    with ThreadPoolExecutor(2) as threads:
+        first = threads.submit(call, slice(0, 20), watch)
+        assert isinstance(first.exception(), InterruptedError) if first_fails else first.result() == reference[:20]
+        assert later[0].result() == reference[20:50]
+    assert seen[-1] > 20
+
+
+def test_a_source_that_repeats_is_searched_once(reference, admitted):
+    picks = [3, 0, 3, 1, 0, 3]
+    texts = [sentences(500)[index] for index in picks]
+    assert search(texts, tiny_settings(max_tokens=40)) == [reference[index] for index in picks]
+    assert len(admitted) == 3
+
+
+def test_a_search_stops_early_only_where_every_outcome_is_hopeless(reference, monkeypatch):
+    monkeypatch.setattr(decoding, "_OVERDUE", 0)
+    monkeypatch.setattr(decoding, "_LOOK_EVERY", 1)
+    settings = tiny_settings(max_tokens=40)
+    decoder, prompt = Translator(settings, best_device()).decoder, prompt_for(settings)
+    spoilers = {ids[-1] for ids in prompt.subwords(["Hund", "oft", "rote", "Haus"])}
+
+    def spoiled(output, source=None):
+        return not spoilers.isdisjoint(output)
+
+    sources = encoded(sentences(500)[:100], settings)
+    found = decoder.search(sources, prompt.prefix, np.full(100, 41), None, spoiled).to_pylist()
+    assert [*map(spoiled, found)] == [*map(spoiled, reference[:100])]
+    assert all(ours == whole for ours, whole in zip(found, reference, strict=False) if not spoiled(whole))
+    assert sum(output[-1] != prompt.eos for output in found) > 3
+
+
+def test_a_loop_is_cut_short_and_still_read_as_one():
+    settings = tiny_settings(max_tokens=100)
+    translator, prompt = Translator(settings, best_device()), prompt_for(settings)
+    network, [source] = translator.decoder.network, prompt.encode(["my dog."])
+    best_tokens, [[*_, word]] = network.best_tokens, prompt.subwords(["Hund"])
+
+    def stuck(hidden, count):
+        log_probs, tokens = best_tokens(hidden, count)
+        return log_probs, tokens.fill_(word)
+
+    object.__setattr__(network, "best_tokens", stuck)
+    [output] = search(["my dog."], settings, translator)
+    assert len(output) < 20
+    assert prompt.read(output, source).fault == "mt_loop"
