@@ -30,11 +30,13 @@ import pyarrow.compute as pc
 
 from tests.trivial import TrivialStages, TrivialWorker
 from wordqe.schemas.columns import with_columns
+from wordqe.workers.dataset.reader import DatasetReader
 from wordqe.workers.labels.spans import with_spans
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
 NTREX = [DATA / "ntrex" / f"newstest2019-{name}.txt" for name in ("src.eng", "ref.deu")]
+RATINGS = [DATA / "wmt-qe" / name for name in ("2023/2021_en-de_processed.tsv", "2022/en-de/en-de-train-2020.tar.gz")]
 WORDQE = [Path(sys.executable).with_name("wordqe")]
 NO_MODELS = [sys.executable, "-c", "from benchmarks.commands import main_without_models as main; main()"]
 TRANSLATOR, ENCODER, PAIR = "google-t5/t5-small", "FacebookAI/xlm-roberta-base", ["--pair", "en-de"]
@@ -183,6 +185,9 @@ def build(sizes):
     timed("`--both-directions`", flags("--both-directions"))
     timed("`--exclude` of NTREX", flags("--exclude", NTREX[0], "--exclude", NTREX[1]))
     timed("`label` of a dataset", lambda rows: ["label", dataset(rows)[0]])
+    rated = [*NO_MODELS, "label", *PAIR, "--out"]
+    timings = [(run(*rated, out := fresh(), file), out) for file in RATINGS]
+    report("`label` of MQM ratings, no models", *((DatasetReader(out).manifest.rows_in, took) for took, out in timings))
 
 
 def test(_):
@@ -199,13 +204,15 @@ def read(sizes):
         report(name, *((rows, run(*WORDQE, *arguments(dataset(rows)[0]))) for rows in sizes))
 
     def export(kind, folder):
-        return ["export", folder, "--out", f"{folder}-{kind}"]
+        return ["export", folder, "--format", kind, "--out", f"{folder}-{kind}"]
 
     timed("`verify`", lambda folder: ["verify", folder])
     timed("`report`", lambda folder: ["report", folder])
-    for kind in ("mlqe",):
+    for kind in "mlqe", "wmt22", "wmt23", "comet", "jsonl":
         timed(f"`export --format {kind}`", partial(export, kind))
-    timed("`evaluate` against its `mlqe` export", lambda folder: ["evaluate", f"{folder}-mlqe", folder])
+    timed(
+        "`evaluate`: three labels, spans and scores", lambda folder: ["evaluate", f"{folder}-jsonl/en-de.jsonl", folder]
+    )
 
 
 PARTS = {part.__name__: part for part in (start, build, test, read)}
