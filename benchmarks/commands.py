@@ -29,7 +29,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tests.trivial import TrivialStages, TrivialWorker
-from wordqe.schemas.columns import with_columns
+from wordqe.schemas.columns import FORMAT_VERSION, with_columns
 from wordqe.workers.dataset.reader import DatasetReader
 from wordqe.workers.labels.spans import with_spans
 
@@ -38,7 +38,10 @@ DATA = ROOT.parent / "shared" / "data"
 NTREX = [DATA / "ntrex" / f"newstest2019-{name}.txt" for name in ("src.eng", "ref.deu")]
 RATINGS = [DATA / "wmt-qe" / name for name in ("2023/2021_en-de_processed.tsv", "2022/en-de/en-de-train-2020.tar.gz")]
 WORDQE = [Path(sys.executable).with_name("wordqe")]
-NO_MODELS = [sys.executable, "-c", "from benchmarks.commands import main_without_models as main; main()"]
+NO_MODELS, IN_FORMAT_1 = (
+    [sys.executable, "-c", f"from benchmarks import commands; commands.main_without_models({version})"]
+    for version in (FORMAT_VERSION, 1)
+)
 TRANSLATOR, ENCODER, PAIR = "google-t5/t5-small", "FacebookAI/xlm-roberta-base", ["--pair", "en-de"]
 SMALL = 60
 
@@ -92,15 +95,16 @@ class RandomLabeller(TrivialWorker):
         }
         lists = {name: pa.ListArray.from_arrays(offsets, values) for name, values in flat.items()}
         gaps = pa.ListArray.from_arrays(offsets + np.arange(len(offsets)), np.ones(len(sizes) + len(rows), bool))
-        labelled = with_spans(with_columns(rows.drop_columns("score"), **words, **lists, ter_gap_ok=gaps))
+        labelled = with_spans(with_columns(rows, **words, **lists, ter_gap_ok=gaps, score=pa.nulls(len(rows))))
         result.data = labelled.select(rows.column_names).cast(rows.schema)
         return result
 
 
-def main_without_models():
+def main_without_models(format_version):
     from wordqe.pipeline import build, cli
+    from wordqe.pipeline.jobs import layout
 
-    builder = build.Builder
+    builder, layout.FORMAT_VERSION = build.Builder, format_version
     build.Builder = lambda recipe, store, resources, _, *rest: builder(recipe, store, resources, RandomLabels(), *rest)
     cli.main()
 
@@ -184,7 +188,9 @@ def build(sizes):
     timed("`--keep`", flags("--keep", "url"))
     timed("`--both-directions`", flags("--both-directions"))
     timed("`--exclude` of NTREX", flags("--exclude", NTREX[0], "--exclude", NTREX[1]))
-    timed("`label` of a dataset", lambda rows: ["label", dataset(rows)[0]])
+    for rows in sizes:
+        run(*IN_FORMAT_1, *flags("--out", f"old-{rows}")(rows))
+    timed("`label` of a dataset in format 1", lambda rows: ["label", f"old-{rows}"])
     rated = [*NO_MODELS, "label", *PAIR, "--out"]
     timings = [(run(*rated, out := fresh(), file), out) for file in RATINGS]
     report("`label` of MQM ratings, no models", *((DatasetReader(out).manifest.rows_in, took) for took, out in timings))
@@ -221,7 +227,7 @@ PARTS = {part.__name__: part for part in (start, build, test, read)}
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--rows", type=int, default=100_000, help="of the large corpus")
+    parser.add_argument("--rows", type=int, default=50_000, help="of the large corpus")
     arguments = parser.parse_args()
     if unknown := {*arguments.parts} - {*PARTS}:
         parser.error(f"no part is called {min(unknown)}")
