@@ -14,7 +14,6 @@ The large corpus is the news of ../shared/data, repeated, with a number after ea
 import argparse
 import lzma
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -68,7 +67,7 @@ FORWARD = """
 import torch, transformers as hf
 tokenizer, model = (auto.from_pretrained("model") for auto in (hf.AutoTokenizer, hf.AutoModelForTokenClassification))
 with torch.inference_mode():
-    print(model(**tokenizer(*input().split("\\t")[:2], return_tensors="pt")).logits.argmax(2))
+    print(model(**tokenizer(*input().split("\\t")[::2], return_tensors="pt")).logits.argmax(2))
 """
 
 
@@ -149,31 +148,31 @@ def fresh():
 
 def side_by_side(*commands, given):
     """Each command's median of three, taken in turns."""
-    return [
-        *map(statistics.median, zip(*([run(*one, given=given) for one in commands] for _ in range(3)), strict=True))
-    ]
+    return np.median([[run(*one, given=given) for one in commands] for _ in range(3)], axis=0)
 
 
 def start(_):
+    demo = ["--recipe", ROOT / "examples" / "quickstart.toml", "--out"]
+    run(*WORDQE, "build", *demo, fresh(), "--limit", 2)  # The first run downloads models and compiles kernels.
     report("`wordqe --help`", (None, run(*WORDQE, "--help")))
     lines = NTREX[0].read_bytes().splitlines(keepends=True)
     Path("line").write_bytes(lines[0])
-    Path("lines").write_bytes(b"".join(lines[:500]))
+    Path("lines").write_bytes(b"".join(lines[:200]))
     translate = [*WORDQE, "translate", *PAIR, "--translator", TRANSLATOR]
     ours, theirs = side_by_side(translate, [sys.executable, "-c", GENERATE], given="line")
-    report("`translate`", (1, ours), (500, run(*translate, given="lines")))
+    report("`translate`", (1, ours), (200, run(*translate, given="lines")))
     report("`translate_lines` in Python", (1, run(sys.executable, "-c", PYTHON_CALL, given="line")))
     report("A script that calls `generate`", (1, theirs))
 
     run(sys.executable, "-c", UNTRAINED)
+    Path("row").write_bytes(Path(corpus(SMALL)).read_bytes().split(b"\n")[1])
     predict = [*WORDQE, "predict", "model", corpus(SMALL), *PAIR, "--columns", "en,mt"]
     report("`predict`", (1, run(*predict, "--limit", 1)))
-    report("A script that tags with transformers", (1, run(sys.executable, "-c", FORWARD, given=corpus(SMALL))))
+    report("A script that tags with transformers", (1, run(sys.executable, "-c", FORWARD, given="row")))
 
-    demo = ["--recipe", ROOT / "examples" / "quickstart.toml", "--out", "demo"]
-    report("`doctor`", (None, run(*WORDQE, "doctor", *demo)))
-    report("`build`, the demo", (60, run(*WORDQE, "build", *demo)))
-    report("The same, with nothing left to do", (60, run(*WORDQE, "build", *demo)))
+    report("`doctor`", (None, run(*WORDQE, "doctor", *demo, "demo")))
+    report("`build`, the demo", (60, run(*WORDQE, "build", *demo, "demo")))
+    report("The same, with nothing left to do", (60, run(*WORDQE, "build", *demo, "demo")))
 
 
 def build(sizes):
@@ -216,9 +215,7 @@ def read(sizes):
     timed("`report`", lambda folder: ["report", folder])
     for kind in "mlqe", "wmt22", "wmt23", "comet", "jsonl":
         timed(f"`export --format {kind}`", partial(export, kind))
-    timed(
-        "`evaluate`: three labels, spans and scores", lambda folder: ["evaluate", f"{folder}-jsonl/en-de.jsonl", folder]
-    )
+    timed("`evaluate` of tags, spans and scores", lambda one: ["evaluate", f"{one}-jsonl/en-de.jsonl", one])
 
 
 PARTS = {part.__name__: part for part in (start, build, test, read)}
