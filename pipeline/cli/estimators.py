@@ -53,6 +53,9 @@ def predict(
     pretokenized: Annotated[bool, flag("Split words at spaces only, as in MLQE-PE.", None, "--pretokenized")] = False,
     alignment: Annotated[bool, flag("Whether to give links, if the model has them. Default: yes.")] = True,
     precision: flags.Precision = None,
+    approximate: Annotated[
+        bool, flag("Multiply in 8 bits: faster, and a few tags change.", None, "--approximate")
+    ] = False,
     format: flags.Format = None,
     columns: Annotated[str | None, flag("A table's source and MT, as in en,de or 3,4.", "SRC,MT")] = None,
     header: flags.Header = None,
@@ -73,7 +76,7 @@ def predict(
     with _training(extra=False):
         from ...training.predict import Predictor
 
-        predictor = Predictor(model, arithmetic, alignment)
+        predictor = Predictor(model, arithmetic, alignment, approximate)
         rows, texts = tee((referenced if predictor.traits.judge else translated)(corpus, pair))
         records = predictor.predict((row[:-1] for row in texts), None if pretokenized or is_mlqe(corpus) else pair)
         for record, (src, mt, *_, fault) in zip(records, rows, strict=True):

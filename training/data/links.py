@@ -43,7 +43,11 @@ class Linker:
     def __call__(self, rows: Sequence[Instance]) -> list[Instance]:
         """Adds links to the rows that lack them. A row with an empty or over-long text gets none."""
         rows = [*rows]
-        lacking = [at for at, row in enumerate(rows) if row.links is None and row.ref and row.src and row.mt]
+        lacking = [
+            at
+            for at, row in enumerate(rows)
+            if row.links is None and row.ref is not None and all(map(len, (row.ref, row.src, row.mt)))
+        ]
         words = {side: pa.array([getattr(rows[at], side) for at in lacking], _WORDS) for side in ("src", "mt", "ref")}
         joints = pa.table(self.join(words) | {"at": np.array(lacking, np.int64)})
         joints = joints.filter(lengths_of(joints["joint_ids"].combine_chunks()) <= self.join.longest)
