@@ -70,7 +70,7 @@ class Steps:
         else:
             self._step(count)  # also compiles the kernels, which a capture can't do
             self._graphs[count] = self._capture(count)
-        copies = [None if each is None else each.to("cpu", non_blocking=True) for each in wanted]
+        copies = [None if each is None else each.to("cpu", non_blocking=True, copy=True) for each in wanted]
         ready = torch.cuda.Event(blocking=True)  # Otherwise the wait would spin, on a core that text work needs.
         ready.record()
         return partial(_when_ready, ready, *copies)

@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from contextlib import closing
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
@@ -151,6 +152,23 @@ def test_plain_kernels_translate_as_generate_does(plain_kernels, one_thread, arc
     translator = Translator(settings, best_device())
     translator.decoder.most_slots = 7
     assert search(texts, settings, translator) == generate(architecture, texts, beam)
+
+
+@pytest.mark.slow
+def test_a_search_that_reads_its_reports_late_and_is_short_of_rows_translates_alike(
+    plain_kernels, one_thread, monkeypatch
+):
+    """As on a GPU, where steps are replayed ahead of the host, and some sentences sit a step out."""
+    make, step = Steps.__init__, Steps._step
+    monkeypatch.setattr(Steps, "__init__", lambda self, *rest: make(self, *rest) or setattr(self, "lag", 2))
+    monkeypatch.setattr(Steps, "_step", lambda self, count: step(self, 16))  # 32 rows, for 60 beams
+    monkeypatch.setattr(Steps, "_capture", lambda self, count: SimpleNamespace(replay=lambda: self._step(count)))
+    monkeypatch.setattr(torch.cuda, "Event", lambda blocking: Mock())
+    texts, settings = sentences(40), tiny_settings(max_tokens=40)
+    translator, expected = Translator(settings, torch.device("cpu")), generate("m2m100", texts)
+    translator.decoder.most_slots = 12
+    for part in slice(25), slice(25, 40):
+        assert search(texts[part], settings, translator) == expected[part]
 
 
 def test_a_plain_step_reads_nothing_on_the_host_and_bounds_its_memory(plain_kernels):
