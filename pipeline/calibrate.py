@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,12 +19,13 @@ from ..schemas.recipe import Choices
 from ..schemas.settings import Settings
 from ..schemas.thresholds import OK_PROB_CUT
 from ..workers.drafts import check_not_input, drafted, writing
-from ..workers.evaluation.fitting import Examples, Lesson, fit
+from ..workers.evaluation.examples import Examples, View, checksum, few_of_each_source
+from ..workers.evaluation.fitting import Lesson, fit
 from ..workers.evaluation.grid_search import Best, Cosines, best_of, check_complete, encoded, word_rows
 from ..workers.evaluation.heatmap import heat_map
 from ..workers.evaluation.scores import Scores, score
 from ..workers.evaluation.tag_files import Sentence, read_tagged
-from ..workers.labels import judge
+from ..workers.labels.judge import networks
 from ..workers.labels.vectors import WordEncoder
 from ..workers.nn import hub
 from ..workers.nn.device import DTYPES, best_device, best_precision
@@ -33,6 +33,7 @@ from ..workers.nn.linear import Arithmetic
 
 _log = logging.getLogger(__name__)
 _FEWEST_TO_FIT = 100
+_ENOUGH_TRANSLATIONS = 5000
 # TER tags that agree with people's as well as this were made from the reference, which is then a post-edit.
 _POST_EDITED_MCC = 0.9
 
@@ -41,7 +42,7 @@ _POST_EDITED_MCC = 0.9
 class Calibrated:
     chosen: Calibration
     layers: dict[int, Best]
-    left_out: int  # sentences that are empty, or too long for the encoder
+    left_out: int  # sentences that are empty, too long for the encoder, or rated with no human translation beside them
     settings: Path
     heat_map: Path
     ok_prob: dict[str, Scores]  # as shipped and as refitted, on a fifth of the sources that the refit had not seen
@@ -66,8 +67,7 @@ def calibrate(
     pair, layers = f"{source}-{target}", sorted(set(layers or [choices.layer]))
     if layers[0] < 0:
         raise WordqeError("--layers count from 0")
-    sentences = read_tagged(tagged, pair=pair)
-    check_complete(sentences)
+    sentences, unreferenced = _read(tagged, pair)
     check_not_input(picture := Path(out, f"{pair}.svg"), tagged)
     earlier = read_calibrations(file).get(pair) if file.exists() else None
     settings = Settings(
@@ -99,11 +99,13 @@ def calibrate(
     folder = None
     if examples:
         _log.info("Fitting ok_prob…")
-        held_out, parameters = _refit(examples, sentences, (settings.encoder.name, layer))
+        held_out, parameters = _refit(
+            examples, sentences, examples.add_view(settings.model_copy(update={"layer": layer}))
+        )
         # Named by its content, since an unfinished build may still need an earlier fit.
         folder = f"{pair}-{hashlib.sha256(parameters).hexdigest()[:12]}"
         with drafted(Path(out, folder)) as drafts:
-            (drafts / judge.FILE_NAME).write_bytes(parameters)
+            (drafts / networks.FILE_NAME).write_bytes(parameters)
     elif earlier and earlier.judge:
         if (earlier.encoder, earlier.layer, earlier.order) == (settings.encoder.name, layer, settings.order):
             folder = earlier.judge
@@ -124,7 +126,19 @@ def calibrate(
     with drafted(file.parent) as drafts:
         (drafts / picture.name).write_text(heat_map(f"{pair}, {settings.encoder.name}", grids), encoding="utf-8")
         write_calibrations(drafts / file.name, (read_calibrations(file) if file.exists() else {}) | {pair: chosen})
-    return Calibrated(chosen, found, len(sentences) - len(rows), file, picture, held_out)
+    return Calibrated(chosen, found, unreferenced + len(sentences) - len(rows), file, picture, held_out)
+
+
+def _read(tagged: str | os.PathLike[str], pair: str) -> tuple[list[Sentence], int]:
+    """The sentences to calibrate on, and the number of those that had no reference."""
+    every = read_tagged(tagged, pair=pair)
+    # In MQM ratings the references are the human translations, which some sources lack.
+    sentences = [one for one in every if "ref" in one.words or one.rater is None] or every
+    check_complete(sentences)
+    count = max(_ENOUGH_TRANSLATIONS // max(len({tuple(one.words["src"]) for one in sentences}), 1), 1)
+    if len(kept := few_of_each_source(sentences, count)) < len(sentences):
+        _log.info(f"Taking up to {count} translations of each source: {len(kept):,} of {len(sentences):,} sentences")
+    return kept, len(every) - len(sentences)
 
 
 def _check_tags(rows: pa.Table, name: str, fit_ok_prob: bool) -> None:
@@ -147,9 +161,8 @@ def _encode(rows: pa.Table, examples: Examples | None, settings: Settings, layer
     cosines = {layer: Cosines() for layer in layers}
     # The encoded row behind each of `rows`.
     behind = examples.row[examples.reference == 0] if examples else np.arange(len(rows))
-    for batch, vectors in encoded(encoder, examples.rows if examples else rows, settings.order, layers):
-        if examples:
-            examples.add(settings.encoder.name, batch, vectors)
+    batches = examples.encode(encoder, settings, layers) if examples else encoded(encoder, rows, settings.order, layers)
+    for batch, vectors in batches:
         places, users = np.nonzero(batch[:, None] == behind)
         for layer in layers:
             matrices = vectors.cosines(layer)
@@ -159,12 +172,13 @@ def _encode(rows: pa.Table, examples: Examples | None, settings: Settings, layer
     return cosines
 
 
-def _refit(examples: Examples, sentences: list[Sentence], view: tuple[str, int]) -> tuple[dict[str, Scores], bytes]:
+def _refit(examples: Examples, sentences: list[Sentence], view: View) -> tuple[dict[str, Scores], bytes]:
     """Goes on from the shipped parameters: first without a fifth of the sources, to be scored on them, then on all."""
-    shipped = judge.load_parameters(None, torch.device("cpu"))
-    held = np.array([zlib.crc32(" ".join(one.words["src"]).encode()) % 5 == 0 for one in sentences])
+    shipped = networks.load_parameters(None, torch.device("cpu"))
+    held = np.array([checksum(" ".join(one.words["src"])) % 5 == 0 for one in sentences])
     scores = {}
-    for name, parameters in {"shipped": shipped, "refitted": fit([Lesson(examples, ~held)], [view], shipped)}.items():
+    for name, parameters in {"shipped": shipped, "refitted": fit([Lesson(examples, ~held)], shipped)}.items():
         gold, chances = examples.predict(parameters, view, held)
         scores[name] = score(gold, chances > OK_PROB_CUT, chances)
-    return scores, save(dict(fit([Lesson(examples, np.ones_like(held))], [view], shipped)))
+    refitted = fit([Lesson(examples, np.ones_like(held))], shipped)
+    return scores, save({name: each for name, each in refitted.items() if not name.startswith(networks.HARM)})

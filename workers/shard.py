@@ -21,8 +21,8 @@ from ..schemas.thresholds import SelfMatch
 from .filtering.language import check_rows, check_scripts
 from .filtering.sentences import encode_pairs
 from .filtering.similarity import Similarity, check_similarity
-from .labels import judge
 from .labels.joint import joiner_for
+from .labels.judge.networks import load_parameters, pool_references
 from .labels.labeller import WordLabeller
 from .labels.self_match import self_match
 from .labels.spans import with_spans
@@ -59,7 +59,7 @@ def check(settings: Settings) -> None:
     if settings.translator:
         prompt_for(settings)
     joiner_for(settings)
-    judge.load_parameters(settings.judge, torch.device("cpu"))
+    load_parameters(settings.judge, torch.device("cpu"))
     if settings.judge and is_trained_judge(settings.judge):
         check_judge(settings.judge)
     if settings.similarity:
@@ -217,7 +217,7 @@ class ShardWorker:
         shard.keep(self._on_device(shard, "judge", self.tagger, shard.rows, settings))
 
     def _consult_further_references(self, shard: "_Sieve", settings: Settings) -> None:
-        """They change only `ok_prob`. One that is blank, or too long for the encoder, is passed over."""
+        """They leave the paper's labels alone. One that is blank, or too long for the encoder, is passed over."""
         references = shard.rows[FURTHER_REFS.name].combine_chunks()
         owners = references.value_parent_indices()
         rows = with_columns(shard.rows.select(["src", "mt"]).take(owners), ref=references.flatten(), owner=owners)
@@ -225,7 +225,7 @@ class ShardWorker:
         rows = rows.filter(rows["reason"].is_null())
         gain = float(self.labeller(settings).parameters(settings)["gain"])
         first, further = (each["ok_prob"].combine_chunks() for each in (shard.rows, rows))
-        pooled = judge.pool_references(first, further, np.array(rows["owner"]), gain)
+        pooled = pool_references(first, further, np.array(rows["owner"]), gain)
         shard.rows = with_columns(shard.rows, ok_prob=pooled)
 
     def _arithmetic(self, settings: Settings) -> Arithmetic:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def shipped_judge_digest() -> str:
     """A hash of the parameters of `ok_prob` that come with wordqe."""
-    return xxhash.xxh3_64_hexdigest((Path(__file__).parent / "labels" / "ok_prob.safetensors").read_bytes())
+    return xxhash.xxh3_64_hexdigest((Path(__file__).parent / "labels" / "judge" / "ok_prob.safetensors").read_bytes())
 
 
 class Stages:

@@ -59,7 +59,7 @@ def check_versions(folder: str, pair: str, recipe: PairRecipe, earlier: Fingerpr
 def _versions(pair: str, recipe: PairRecipe, stages: Stages) -> dict[str, Any]:
     return {
         "method_version": METHOD_VERSION,
-        "judge_digest": None if recipe.judge else shipped_judge_digest(),
+        "judge_digest": shipped_judge_digest(),
         "splitters": {language: stages.splitter(language) for language in parse_pair(pair) if not recipe.pretokenized},
     }
 

@@ -129,7 +129,7 @@ def calibrated(tagged, tiny_encoder, tmp_path_factory):
     encode, seen = Stack.encode, []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Stack, "encode", lambda self, batch: seen.append(len(batch.starts)) or encode(self, batch))
-        patch.setattr("wordqe.workers.evaluation.fitting._STEPS", 60)
+        patch.setattr("wordqe.workers.evaluation.fitting._REFIT_STEPS", 60)
         # The highest masses take most of the solver's time.
         patch.setattr(grid_search.Cosines.grid, "__defaults__", (grid_search.MASSES[:20], None))
         choices, out = Choices(encoder=str(tiny_encoder), precision="fp32"), tmp_path_factory.mktemp("calibrated")
@@ -163,7 +163,7 @@ def test_settings_hold_only_for_what_was_calibrated(calibrated):
 
 
 def test_calibrating_again_loses_no_fit(calibrated, tagged, tiny_encoder, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("wordqe.workers.evaluation.fitting._STEPS", 2)
+    monkeypatch.setattr("wordqe.workers.evaluation.fitting._REFIT_STEPS", 2)
     monkeypatch.setattr(grid_search.Cosines.grid, "__defaults__", (grid_search.MASSES[:1], None))
     shutil.copytree(calibrated.settings.parent, tmp_path, dirs_exist_ok=True)
     first = calibrated.chosen

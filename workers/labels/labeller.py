@@ -10,12 +10,12 @@ from ...schemas.settings import Model, Settings
 from ..nn.batches import Integers, Progress, TokenBudget, lengths_of, lists_of, ranges, starts_of
 from ..nn.linear import Arithmetic
 from ..nn.overflow import reason_unless
-from .evidence import evidence
-from .judge import Parameters, load_parameters, log_odds, pair_key
+from .judge.evidence import SPELLING, evidence, layers_read, own_vectors
+from .judge.networks import Parameters, load_parameters, verdicts
 from .transport import soft_labels
 from .vectors import WordEncoder, mask_of
 
-_READS = ["joint_ids", "mt_pieces", "src_pieces", "ref_pieces", "surface"]
+_READS = ["joint_ids", "mt_pieces", "src_pieces", "ref_pieces", *SPELLING]
 
 
 class WordLabeller:
@@ -31,25 +31,25 @@ class WordLabeller:
 
     @torch.inference_mode()
     def __call__(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> pa.Table:
-        """Labels rows that `split_words` made, and returns them with the `ot_` columns and `ok_prob`."""
+        """Labels rows that `split_words` made, and returns them with the `ot_` columns, `ok_prob` and `major_prob`."""
         given, parameters = rows.select(_READS).combine_chunks(), self.parameters(settings)
         words, tokens = (lengths_of(given[name].combine_chunks()) for name in ("mt_pieces", "joint_ids"))
-        soft, chance, index = (np.empty(words.sum(), kind) for kind in (np.float32, np.float32, np.int16))
+        (soft, chance, major), index = np.empty((3, words.sum()), np.float32), np.empty(words.sum(), np.int16)
 
-        def label(batch: Integers) -> tuple[Tensor, Tensor, Tensor]:
+        def label(batch: Integers) -> tuple[Tensor, ...]:
             taken = given.take(batch)
-            vectors = self.encoder(taken, settings.order, [settings.layer])
+            vectors = self.encoder(taken, settings.order, layers_read(settings.layer))
             features, real = evidence(vectors, settings.layer, taken), vectors.real[:, : vectors.widths[0]]
-            chances = log_odds(parameters, features, real, parameters.get(pair_key(settings))).mean(0).sigmoid()
+            chances = verdicts(parameters, settings, features, own_vectors(vectors, settings.layer), real)
             # Last, because the solver may wait for the device.
-            return *soft_labels(vectors.cosines(settings.layer), *vectors.lengths(), settings.mass), chances
+            return *soft_labels(vectors.cosines(settings.layer), *vectors.lengths(), settings.mass), *chances
 
         # Listed first, so that copying one batch's labels doesn't hold up the next batch.
         for batch, labels in list(self.budget.map(label, tokens, progress)):
             at, real = ranges(starts_of(words)[batch], words[batch]), mask_of(words[batch])
-            soft[at], index[at], chance[at] = (each.cpu().numpy()[real] for each in labels)
+            soft[at], index[at], chance[at], major[at] = (each.cpu().numpy()[real] for each in labels)
         failing = np.bincount(np.repeat(np.arange(len(rows)), words), ~np.isfinite(soft + chance), len(rows))
         ok = soft.astype(np.float64) > settings.threshold
-        flat = {"ot_soft": soft, "ot_ok": ok, "ot_ref_index": index, "ok_prob": chance}
+        flat = {"ot_soft": soft, "ot_ok": ok, "ot_ref_index": index, "ok_prob": chance, "major_prob": major}
         lists = {name: lists_of(values, words) for name, values in flat.items()}
         return with_columns(rows, **lists, reason=reason_unless(failing == 0))

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from ...schemas.columns import DATA, with_columns
 from ...schemas.thresholds import OK_PROB_CUT
+from ..text.lists import lengths_of, lists_of
 
 OK, MINOR, MAJOR = range(3)
 # People also write `critical`, which WMT counts as major. Any other name, such as `neutral`, marks no error.
 _NAMES = {MINOR: ["minor"], MAJOR: ["major", "critical"]}
-_MAJOR_CUT = 0.25
+# MQM's worst score is 25 points, and an error that people mark covers about three words.
+_POINTS = 3 * 25
 _ROW_BITS = 32
 
 Lists: TypeAlias = pa.ListArray | pa.ChunkedArray
@@ -55,14 +57,30 @@ def word_severities(spans: Lists, mt_spans: Lists) -> NDArray[np.int8]:
     return severities
 
 
+def sentence_scores(ok_prob: Lists, major_prob: Lists) -> NDArray[np.float32]:
+    """Each row's quality, from 0 to 1. As in MQM, errors add up, and a major one counts as five minor ones."""
+    doubts, majors = 1 - np.asarray(pc.list_flatten(ok_prob)), np.asarray(pc.list_flatten(major_prob))
+    owners, rows = _owners(ok_prob), len(ok_prob)
+    points = np.bincount(owners, doubts * (1 + 4 * majors), rows)
+    # A short translation has few points even when all of it is wrong.
+    wrong = np.bincount(owners, doubts**2, rows) / np.bincount(owners, minlength=rows).clip(1)
+    return (np.exp(-points / _POINTS) * (1 - wrong**2)).astype(np.float32)
+
+
 def with_spans(rows: pa.Table) -> pa.Table:
-    """The rows with `error_spans` and `score`. Where they lack them, as in dataset format 1, `ok_prob` gives both."""
+    """The rows with `error_spans` and `score`, unless they have them, from `ok_prob` and `major_prob`.
+
+    Dataset format 1 has only `ok_prob`. There, an error counts as major by how sure it is.
+    """
     if "score" in rows.column_names and not rows["score"].null_count:
         return rows
-    chances, owners = np.asarray(pc.list_flatten(rows["ok_prob"])), _owners(rows["ok_prob"])
-    score = np.bincount(owners, chances, len(rows)) / np.bincount(owners, minlength=len(rows)).clip(1)
-    spans = error_spans(chances <= OK_PROB_CUT, chances <= _MAJOR_CUT, rows["mt_spans"])
-    return with_columns(rows, error_spans=spans, score=pa.array(score, pa.float32()))
+    chances = np.asarray(pc.list_flatten(rows["ok_prob"]))
+    if "major_prob" in rows.column_names:
+        majors = rows["major_prob"]
+    else:
+        majors = lists_of(np.clip(1 - 2 * chances, 0, 1), lengths_of(rows["ok_prob"].combine_chunks()))
+    spans = error_spans(chances <= OK_PROB_CUT, np.asarray(pc.list_flatten(majors)) >= 0.5, rows["mt_spans"])
+    return with_columns(rows, error_spans=spans, score=pa.array(sentence_scores(rows["ok_prob"], majors)))
 
 
 def _owners(lists: Lists) -> NDArray[np.int64]:

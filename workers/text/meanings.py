@@ -13,7 +13,7 @@ from .words import base_language
 
 LISTS = Path(__file__).with_name("meanings.toml")
 _LONGEST_ENDING = 4
-_SHORTEST_STEM = 3
+_SHORTEST_STEM, _SHORTEST_NUMBER_STEM = 3, 5  # bytes
 _THOUSANDS = re.compile(r"(?<=\d)[.,'’](?=\d{3}(?!\d))")
 _DIGITS = re.compile(r"\d+")
 
@@ -96,7 +96,9 @@ def _calendar_and_numbers(lang: str) -> dict[str, Meaning]:
     # "One" is left out, since most languages use it as an article or a pronoun.
     for number in range(2, 100):
         for pattern in "spellout", "spellout,%spellout-ordinal":
-            found[spelt(pattern, number)] = Meaning(Topic.NUMBER, str(number))
+            word = spelt(pattern, number)
+            # A longer one may be inflected, or joined to what it counts.
+            found[word + "*" * (len(word.encode()) >= _SHORTEST_NUMBER_STEM)] = Meaning(Topic.NUMBER, str(number))
     for number in 100, 1000, 10**6, 10**9, 10**12:
         for count in 1, 2, 5:
             found.setdefault(spelt("spellout", count * number).split()[-1].lower(), Meaning(Topic.NUMBER, str(number)))

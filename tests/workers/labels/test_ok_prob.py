@@ -11,9 +11,9 @@ from tests import tiny
 from tests.settings import tiny_settings
 from wordqe.schemas.settings import Model
 from wordqe.workers.labels.joint import joiner_for
-from wordqe.workers.labels.judge import pool_references
+from wordqe.workers.labels.judge.networks import pool_references
+from wordqe.workers.labels.judge.surface import SURFACE_WIDTH
 from wordqe.workers.labels.splitting import split_words
-from wordqe.workers.labels.surface import SURFACE_WIDTH
 from wordqe.workers.shard import ShardWorker
 
 # Model-written. Each has a source, a sound translation, and another as the reference.

@@ -20,7 +20,8 @@ def meaning(text):
         "en:Tuesday de:Dienstag ja:火曜日",
         "en:not de:Keine zh_CN:不 ru:не",
         "en:She de:Tochter fr:elle",
-        "en:smaller de:kleinere",
+        "en:smaller de:kleinere zh:小",
+        "en:30 zh:三十天 de:dreißigste",
     ],
 )
 def test_words_that_agree(same):

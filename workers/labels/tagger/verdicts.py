@@ -6,7 +6,7 @@ import pyarrow as pa
 from ....schemas.columns import with_columns
 from ...nn.batches import Integers, lengths_of, lists_of
 from ...nn.trained import Traits
-from ..judge import pool_references
+from ..judge.networks import pool_references
 from ..spans import error_spans
 
 # How far each column moves from its mean over a row's references towards the most favourable one.

@@ -1,6 +1,6 @@
 """The time that `ok_prob` adds to a pair, beside the rest of labelling, on this machine's device.
 
-python -m benchmarks.ok_prob_cost [DATA] [--encoder MODEL] [--rows N]
+python -m benchmarks.ok_prob.cost [DATA] [--encoder MODEL] [--rows N]
 """
 
 import argparse
@@ -13,9 +13,10 @@ import torch
 from wordqe.schemas.settings import Settings
 from wordqe.workers.evaluation.grid_search import word_rows
 from wordqe.workers.evaluation.tag_files import read_tagged
-from wordqe.workers.labels.evidence import evidence
-from wordqe.workers.labels.judge import load_parameters, log_odds
-from wordqe.workers.labels.surface import surface
+from wordqe.workers.labels.judge.evidence import evidence, layers_read, own_vectors
+from wordqe.workers.labels.judge.networks import load_parameters, verdicts
+from wordqe.workers.labels.judge.surface import surface
+from wordqe.workers.labels.judge.traits import traits
 from wordqe.workers.labels.transport import soft_labels
 from wordqe.workers.labels.vectors import WordEncoder
 from wordqe.workers.nn import hub
@@ -48,10 +49,11 @@ def main():
 
     def work(batch):
         taken, start = rows.take(batch), now()
-        vectors = encoder(taken, settings.order, [settings.layer])
+        vectors = encoder(taken, settings.order, layers_read(settings.layer))
         soft_labels(vectors.cosines(settings.layer), *vectors.lengths(), settings.mass)
         middle = now()
-        log_odds(parameters, evidence(vectors, settings.layer, taken), vectors.real[:, : vectors.widths[0]], None)
+        given = evidence(vectors, settings.layer, taken), own_vectors(vectors, settings.layer)
+        verdicts(parameters, settings, *given, vectors.real[:, : vectors.widths[0]])
         seconds.update({"encoder and transport": middle - start, "ok_prob on the device": now() - middle})
 
     batches = TokenBudget(device).map(work, lengths_of(rows["joint_ids"].combine_chunks()))
@@ -60,6 +62,8 @@ def main():
     list(TokenBudget(device).map(work, lengths_of(rows["joint_ids"].combine_chunks())))
     start = time.process_time()
     surface(rows)
+    for side, lang in ("src", "en"), ("mt", "de"), ("ref", "de"):
+        traits(rows[f"{side}_words"].combine_chunks(), lang)
     seconds["ok_prob in the text stage"] = time.process_time() - start
     for name, spent in seconds.items():
         print(f"{name}: {spent / len(rows) * 1e6:,.0f} µs a row")

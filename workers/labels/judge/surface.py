@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
-from ..text.words import composed
+from ...text.words import composed
 
 SURFACE_WIDTH = 18
 # Any punctuation, a comma, a sentence's end, a number, a capital.

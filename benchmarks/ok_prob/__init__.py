@@ -1,0 +1,1 @@
+"""Fitting the shipped `ok_prob`, and measuring it."""

@@ -1,0 +1,1 @@
+"""`ok_prob`: the evidence on each MT word, and the small networks that weigh it."""
