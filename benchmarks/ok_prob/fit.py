@@ -24,7 +24,7 @@ def lessons(sets, weights, held=None):
     """`held` is the third of human-labelled/ to leave out."""
     for name, weight in weights.items():
         one = sets(name, ENCODERS)
-        chosen = folds(name, one.sentences) != (held if name.startswith(("mlqe", "ted")) else None)
+        chosen = folds(name, one.sentences) != held
         # TED's two or three talks are too few to show a pair's level, and 2020's raters marked more than later ones.
         yield Lesson(one.lesson(ENCODERS), chosen, weight, not name.startswith("ted"))
 

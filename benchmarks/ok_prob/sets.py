@@ -87,6 +87,11 @@ class Sets:
     def ted(self, pair):
         return read_tagged(self.data / "human-labelled" / f"ted-{pair}.jsonl")
 
+    def edited(self, pair):
+        """MLQE-PE's training set. Its only reference is the post-edit, which gives the tags away, so it gets none."""
+        sentences = read_tagged(self.data / "mlqe-pe" / "train" / f"{pair}-train.tar.gz")
+        return [replace(one, words=one.words | {"ref": ["."]}) for one in sentences]
+
     def news20(self, pair, year=2020):
         machines = [one for one in self._ratings(year, pair) if not one.human]
         return [*map(_with_one_reference, few_of_each_source(machines, _TRANSLATIONS[year, pair]))]
@@ -153,7 +158,11 @@ class Sets:
 
 
 def folds(name, sentences):
-    """Each sentence's third: its talk, or else by its source."""
+    """Each sentence's third: by its talk, its document or its source. It is -1 in a set that is never scored."""
+    if name.startswith(("news21", "critical")):
+        return np.array([checksum(one.document) % 3 for one in sentences])
+    if not name.startswith(("mlqe", "ted")):
+        return np.full(len(sentences), -1)
     if name.startswith("ted"):
         return np.searchsorted(_TALKS[name[-5:]], [int(one.group) for one in sentences], side="right")
     return np.array([checksum(" ".join(one.words["src"])) % 3 for one in sentences])
