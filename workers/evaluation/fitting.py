@@ -93,7 +93,7 @@ def descend(
         optimizer.param_groups[0]["lr"] = rate * min((step + 1) / 20, 1 - step / steps)
         optimizer.zero_grad()
         for at in random.choice(len(lessons), 2, p=weights / weights.sum()):
-            loss(parameters, lessons[at], lessons[at].draw(random)).backward()  # type: ignore[no-untyped-call]
+            loss(parameters, lessons[at], lessons[at].draw(random)).backward()
         optimizer.step()
     return {name: tensor.detach() for name, tensor in parameters.items()}
 

@@ -64,7 +64,7 @@ def sentence_scores(ok_prob: Lists, major_prob: Lists) -> NDArray[np.float32]:
     points = np.bincount(owners, doubts * (1 + 4 * majors), rows)
     # A short translation has few points even when all of it is wrong.
     wrong = np.bincount(owners, doubts**2, rows) / np.bincount(owners, minlength=rows).clip(1)
-    return (np.exp(-points / _POINTS) * (1 - wrong**2)).astype(np.float32)
+    return np.asarray(np.exp(-points / _POINTS) * (1 - wrong**2), np.float32)
 
 
 def with_spans(rows: pa.Table) -> pa.Table:
