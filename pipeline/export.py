@@ -39,10 +39,12 @@ def export(
     min_similarity: float | None = None,
     gaps: bool = True,
     pair: str | None = None,
+    split: str | None = None,
 ) -> dict[str, int]:
     """Writes the files `out`/PAIR.* for each pair of a dataset, or of a tagged file, and returns the row counts.
 
     The `label` is `ot_ok` for `mlqe`. For the other formats it is `ok_prob`, which the spans and scores go with.
+    The `split` of a dataset is `train`, unless it is `validation`.
     """
     if "://" in os.fspath(out):
         raise WordqeError("export writes to a local folder; give --out a path")
@@ -54,13 +56,16 @@ def export(
     if min_similarity is not None and not -1 <= min_similarity <= 1:
         raise WordqeError(f"--min-similarity is {min_similarity:g}; give a cosine from -1 to 1, such as 0.75")
     if is_dataset(folder) or "://" in os.fspath(folder):
-        dataset, label = DatasetReader(folder), label or ("ot_ok" if format == "mlqe" else "ok_prob")
+        dataset = DatasetReader(folder, split=split or "train")
+        label = label or ("ot_ok" if format == "mlqe" else "ok_prob")
+        if dataset.manifest.rows_validation and not split:
+            _log.info("this is the training split; --split validation exports the other")
         names = [dataset.one_pair(pair)] if pair else [*dataset.manifest.pairs]
         for name in names:
             dataset.check_similarity(name, min_similarity, "--min-similarity")
         pairs = {name: _of_dataset(dataset, name, format, label, threshold, min_similarity, gaps) for name in names}
-    elif label or min_similarity is not None:
-        raise WordqeError(f"{folder}: is not a dataset, so it has no --label or --min-similarity to choose by")
+    elif label or split or min_similarity is not None:
+        raise WordqeError(f"{folder}: is not a dataset, so it has no --label, --split or --min-similarity to choose by")
     elif not pair:
         raise WordqeError(f"{folder}: is not a wordqe dataset; for a file of tags, give --pair, as in --pair en-de")
     else:

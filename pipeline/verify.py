@@ -54,7 +54,7 @@ def verify(folder: str | os.PathLike[str]) -> Verdict:
     places = {shard: rows for shard, rows in zip(done, found, strict=True) if not isinstance(rows, str)}
     for one, other in _overlaps(places):
         damaged[one] = damaged[other] = f"{one.name} and {other.name}: hold the same lines"
-    if damaged:
+    if damaged and not manifest.is_derived:
         # A dataset may be read-only to whoever checks it.
         with suppress(WordqeError):
             store.write(commits.SUSPECTS, json.dumps([shard.name for shard in damaged]).encode())
@@ -79,7 +79,7 @@ def _overlaps(places: dict[Shard, _Places]) -> Iterator[tuple[Shard, Shard]]:
     """The shards that share a row of their input."""
     by_input = defaultdict(list)
     for shard in places:
-        by_input[shard.pair, shard.input].append(shard)
+        by_input[shard.pair, shard.origin].append(shard)
     for shards in by_input.values():
         every = np.concatenate([places[shard] for shard in shards])
         every.sort()
@@ -114,7 +114,7 @@ def _check_shard(store: Store, shard: Shard, commit: Commit, manifest: Manifest)
     hashes = [xxhash.xxh3_64_intdigest(name.encode()) % (1 << _SYSTEM_BITS) for name in systems.dictionary.to_pylist()]
     places: _Places = (rows["line"].to_numpy() << _SYSTEM_BITS) + np.array(hashes)[systems.indices.to_numpy()]
     counts = {len(rows), pc.count_distinct(rows["id"]).as_py(), len(np.unique(places))}
-    if counts != {shard.rows} or pc.unique(rows["input"]).to_pylist() != [shard.input]:
+    if counts != {shard.rows} or pc.unique(rows["input"]).to_pylist() != [shard.origin]:
         return f"{shard.name}: its data and rejects are not {shard.rows:,} rows of {shard.input}, each once"
     if Counter(rejects["reason"].to_pylist()) != Counter(commit.reasons):
         return f"{shard.path('rejects')}: its reasons are not those recorded"

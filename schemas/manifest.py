@@ -17,6 +17,14 @@ from .settings import Model, Options, Precision, Settings
 from .thresholds import OK_PROB_CUT, Thresholds
 
 BINS = 50
+Split = Literal["train", "validation"]
+# A validation shard has its data in this folder, and its input's record has this after the name.
+VALIDATION_FOLDER, VALIDATION_MARK = "validation", " (validation)"
+
+
+def origin_of(name: str, split: Split) -> str:
+    """An input's name as the `input` column has it."""
+    return name.removesuffix(VALIDATION_MARK) if split == "validation" else name
 
 
 class Fingerprint(Options):
@@ -54,9 +62,26 @@ class InputRecord(BaseModel):
     rows: int
     ranks: tuple[int, int] | None = Field(default=None, exclude_if=not_, description="Of a sample, in its random order")
     place: str | None = Field(default=None, exclude_if=not_, description="A hash of where its files lay")
+    split: Split = Field(default="train", exclude_if=lambda split: split == "train")
+    cuts: list[int] = Field(default=[], exclude_if=not_, description="Its shards' rows, where `derive` has cut them")
+
+    @property
+    def origin(self) -> str:
+        return origin_of(self.name, self.split)
 
     def shard_count(self, shard_size: int) -> int:
-        return -(-self.rows // shard_size)
+        return len(self.cuts) or -(-self.rows // shard_size)
+
+    def shard_rows(self, shard_size: int) -> list[int]:
+        return self.cuts or [min(shard_size, self.rows - start) for start in range(0, self.rows, shard_size)]
+
+
+class Derivation(BaseModel):
+    """One use of `derive` on a pair."""
+
+    parent: str = Field(description="The last component of the earlier dataset's folder")
+    digest: str = Field(description="The pair's, there")
+    choices: dict[str, Any]
 
 
 class Part(BaseModel):
@@ -148,18 +173,25 @@ class Shard(NamedTuple):
     number: int
     input: str
     rows: int
+    split: Split = "train"
+
+    @property
+    def origin(self) -> str:
+        return origin_of(self.input, self.split)
 
     @property
     def name(self) -> str:
         return f"pair={self.pair}/part-{self.number:05d}"
 
     def path(self, folder: str) -> str:
+        folder = VALIDATION_FOLDER if (folder, self.split) == ("data", "validation") else folder
         return f"{folder}/{self.name}.parquet"
 
 
 class Counts(BaseModel):
     rows_in: int = 0
     rows_kept: int = 0
+    rows_validation: int = Field(default=0, exclude_if=not_, description="Of those kept")
     rejects: dict[str, int] = {}
     shards_done: int = 0
     shards_total: int = 0
@@ -169,14 +201,16 @@ class Counts(BaseModel):
         return self.rows_kept + sum(self.rejects.values())
 
     def count(self, pairs: Iterable[tuple[str, "PairRecord"]]) -> None:
-        self.rows_in = self.rows_kept = self.shards_done = self.shards_total = 0
+        self.rows_in = self.rows_kept = self.rows_validation = self.shards_done = self.shards_total = 0
         reasons: Counter[str] = Counter()
         for name, pair in pairs:
             self.rows_in += sum(one.rows for one in pair.inputs)
-            self.shards_total += len(pair.shards(name))
+            self.shards_total += len(shards := pair.shards(name))
             self.shards_done += len(pair.commits)
-            for commit in pair.commits.values():
+            held_out = {shard.number for shard in shards if shard.split == "validation"}
+            for number, commit in pair.commits.items():
                 self.rows_kept += commit.data.rows
+                self.rows_validation += commit.data.rows * (number in held_out)
                 reasons.update(commit.reasons)
         self.rejects = dict(sorted(reasons.items()))
 
@@ -187,6 +221,8 @@ class PairRecord(Counts):
     thresholds: Thresholds | None = Field(default=None, description="Where the mass and the threshold came from")
     inputs: list[InputRecord]
     carried: dict[str, str] = Field(default={}, exclude_if=not_, description="Further columns, and their types")
+    licences: dict[str, str] = Field(default={}, exclude_if=not_, description="By a model's role, or `input NAME`")
+    derived: list[Derivation] = Field(default=[], exclude_if=not_, description="The steps since its build, in order")
     commits: dict[int, Commit] = {}
     histograms: Histograms | None = None
     counted: set[int] = Field(default=set(), description="The shards in `histograms`: one that is redone counts once")
@@ -215,7 +251,7 @@ class PairRecord(Counts):
 
     def shards(self, pair: str) -> list[Shard]:
         size = self.fingerprint.shard_size
-        cuts = [(one.name, min(size, one.rows - start)) for one in self.inputs for start in range(0, one.rows, size)]
+        cuts = [(one.name, rows, one.split) for one in self.inputs for rows in one.shard_rows(size)]
         return [Shard(pair, number, *cut) for number, cut in enumerate(cuts)]
 
 
@@ -229,6 +265,10 @@ class Manifest(Counts):
     recipe: dict[str, Any]
     pairs: dict[str, PairRecord]
     runs: dict[str, RunTotals] = Field(default={}, description="Those that held workers, by their lease's token")
+
+    @property
+    def is_derived(self) -> bool:
+        return any(pair.derived for pair in self.pairs.values())
 
     def shards(self) -> list[Shard]:
         return [shard for name, pair in self.pairs.items() for shard in pair.shards(name)]
@@ -256,7 +296,8 @@ class Manifest(Counts):
         self.complete = self.shards_done == self.shards_total
         for name, pair in self.pairs.items():
             pair.commits = dict(sorted(pair.commits.items()))
-            identity = pair.model_dump(include={"fingerprint", "inputs"}, exclude={"inputs": {"__all__": {"place"}}})
+            unhashed = {"inputs": {"__all__": {"place"}}, "derived": {"__all__": {"parent"}}}
+            identity = pair.model_dump(include={"fingerprint", "inputs", "derived"}, exclude=unhashed)
             for value in identity["fingerprint"].values():
                 # A model is known by its revision, wherever its folder lies.
                 if isinstance(value, dict) and "revision" in value:

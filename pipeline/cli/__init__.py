@@ -59,9 +59,36 @@ def verify(folder: Annotated[str, typer.Argument(metavar="DIR", help="A build's 
     for problem in verdict.problems:
         print(plain(problem))
     if verdict.problems:
-        raise WordqeError(f"{folder} is not sound; run its build again, which redoes only what is damaged or missing")
+        cure = "run its build again, which redoes only what is damaged or missing"
+        raise WordqeError(f"{folder} is not sound; {'derive it anew' if verdict.manifest.is_derived else cure}")
     done, rows, kept = verdict.manifest.shards_done, verdict.manifest.rows_in, verdict.manifest.rows_kept
     print(f"Sound: {done:,} shards; {rows:,} rows = {kept:,} kept + {rows - kept:,} rejected")
+
+
+@_own.command()
+def derive(
+    context: typer.Context,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A finished dataset.")],
+    out: Annotated[str, flag("The new dataset's folder: a path, s3:// or gs://.", "DIR")],
+    threshold: Annotated[
+        list[str] | None, flag("Cut ot_ok here, as in 0.3, or en-de=0.3 for one pair. Repeatable.", "[PAIR=]X")
+    ] = None,
+    min_similarity: Annotated[float | None, flag("Reject pairs below this cosine.", "X")] = None,
+    exclude: Annotated[list[str] | None, flag("Reject pairs with a side in this test set. Repeatable.", "FILE")] = None,
+    pair: Annotated[list[str] | None, flag("Take only this pair. Repeatable.", "SRC-TGT")] = None,
+    input: Annotated[list[str] | None, flag("Take only this input's rows. Repeatable.", "NAME")] = None,
+    system: Annotated[list[str] | None, flag("Take only this system's rows. Repeatable.", "NAME")] = None,
+    dev: Annotated[int | None, flag("Hold out this many rows of each pair, by source, for validation.", "N")] = None,
+    sample: Annotated[int | None, flag("Keep this many training rows of each pair, at random.", "N")] = None,
+    seed: Annotated[int | None, flag("Of --dev and --sample. Default: 0.", "N")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Make a dataset from another with no model run: stricter, smaller, or split."""
+    from ...schemas.selection import Selection
+    from ..derive import derive
+
+    choices = {key: context.params[key] for key in Selection.model_fields if context.params[key] not in ((), [])}
+    flags.print_summary(derive(folder, out, **choices), out, 0, json)
 
 
 @_own.command()

@@ -86,20 +86,27 @@ def with_build_flags(command: Callable[..., None], own: Iterable[Parameter] = ()
     return run
 
 
-def print_summary(manifest: "Manifest", folder: str, show: int) -> None:
+def print_summary(manifest: "Manifest", folder: str, show: int, as_json: bool = False) -> None:
+    import json
+
     from rich.console import Console
 
-    from ..monitor.figures import amount, label_rates, summary
+    from ..monitor.figures import amount, label_rates, summary, summary_values
     from ..monitor.hours import recorded
     from ..output.commits import first_rows
 
+    if as_json:
+        examples = {"examples": [*first_rows(folder, manifest, show)]} if show else {}
+        print(json.dumps(summary_values(manifest, folder) | examples, default=str))
+        return
     console = Console(highlight=False)
     console.print(summary(manifest, manifest.pairs))
     for table in label_rates(manifest.pairs):
         console.print("", table, "")
     for name, pair in manifest.pairs.items():
         console.print(f"{name}: {pair.thresholds}", markup=False, soft_wrap=True)
-    console.print(f"It took {amount(recorded(manifest))}", soft_wrap=True)
+    if not manifest.is_derived:
+        console.print(f"It took {amount(recorded(manifest))}", soft_wrap=True)
     console.print(f"The dataset is in {plain(folder)}", markup=False, emoji=False, soft_wrap=True)
     print_rows(first_rows(folder, manifest, show))
     if not manifest.rows_kept:

@@ -139,12 +139,13 @@ def export(
     min_similarity: Annotated[float | None, flag("Leave out pairs below this cosine.", "X")] = None,
     gaps: Annotated[bool, flag("Whether gap tags go with the word tags. Default: they do.")] = True,
     pair: Annotated[str | None, flag("A file's pair. Default: every pair of a dataset.", "SRC-TGT")] = None,
+    split: Annotated[str | None, flag("Of a dataset. Default: train.", "train|validation")] = None,
 ) -> None:
     """Write a dataset or predictions for MLQE-PE's tools, a WMT task or COMET."""
     from ..export import export
 
     choices: dict[str, Any] = {"label": label, "threshold": threshold, "min_similarity": min_similarity}
-    counts = export(folder, out, format=format, gaps=gaps, pair=pair, **choices)
+    counts = export(folder, out, format=format, gaps=gaps, pair=pair, split=split, **choices)
     print_table(["pair", "rows"], counts.items())
 
 

@@ -52,7 +52,7 @@ def find_readings(like: Reading, alone: bool) -> list[Reading]:
     dataset = DatasetReader(built)
     like = replace(like, format="dataset", files=tuple(expand(f"{dataset.store.url}/manifest.json")))
     inputs = dataset.manifest.pairs[dataset.one_pair("-".join(like.pair))].inputs
-    return [replace(like, name=name) for name in dict.fromkeys(one.name for one in inputs)]
+    return [replace(like, name=name, split=split) for name, split in {one.name: one.split for one in inputs}.items()]
 
 
 def _once(readings: list[Reading]) -> list[Reading]:

@@ -8,7 +8,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, groupby
 from math import isqrt
 
@@ -103,11 +103,12 @@ def portions(inputs: Sequence[Input], earlier: Sequence[InputRecord] = (), appen
 
 
 def _record(one: Input, start: int, end: int, draw: Draw | None) -> InputRecord:
+    record = partial(InputRecord, name=one.name, place=one.place, split=one.reading.split)
     if draw is None:
-        return InputRecord(name=one.name, digest=one.digest_to(end), rows=end - start, place=one.place)
+        return record(digest=one.digest_to(end), rows=end - start)
     digest = f"{one.digest}, from row {draw.offsets[one.name]} of {draw.total}, seed {draw.seed}"
     rows = draw.count(one, (start, end))
-    return InputRecord(name=one.name, digest=digest, rows=rows, ranks=(start, end), place=one.place)
+    return record(digest=digest, rows=rows, ranks=(start, end))
 
 
 def _check(record: InputRecord, one: Input, start: int, draw: Draw | None) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from ...schemas.inputs import Corpus, Format
+from ...schemas.manifest import Split
 from ...schemas.parsing.languages import Pair
 from .files import File
 
@@ -21,6 +22,7 @@ class Reading:
     format: Format | Literal["dataset"] = "lines"
     files: tuple[File, ...] = ()
     name: str | None = None  # of a dataset's input
+    split: Split = "train"
 
     def of(self, *files: File, format: Format = "lines") -> Self:
         return replace(self, files=files, format=format)

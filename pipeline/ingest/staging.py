@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ...schemas.columns import FURTHER_REFS, REJECTS, Reason, with_columns
 from ...schemas.errors import WordqeError
+from ...schemas.manifest import origin_of
 from .canonical import composed_column
 from .cleaning import FAULTS, MAX_CHARACTERS, read_rows
 from .duplicates import SeenPairs
@@ -65,19 +66,23 @@ def open_rows(staged: pa.Table) -> pa.Table:
     return rows.drop_columns(["reason", "mt", "similarity", "system"])
 
 
+def rejected_by_ingest(rows: pa.Table) -> pa.ChunkedArray:
+    """Which of a finished shard's rows never reached a worker's stages."""
+    longest = pc.max_element_wise(*(pc.utf8_length(rows[side]) for side in SRC_REF))
+    by_workers = pc.and_(pc.equal(rows["reason"], Reason.TOO_LONG.value), pc.less_equal(longest, MAX_CHARACTERS))
+    return pc.and_not(pc.is_in(rows["reason"], _SYMMETRIC), by_workers)
+
+
 def mirrored(rows: pa.Table, pair: str) -> pa.Table:
     """A finished shard's rows, staged for the opposite direction, `pair`. They keep their similarity.
 
     What ingest rejected stays rejected, since its reasons hold for both directions. The workers judge the rest anew.
     """
-    longest = pc.max_element_wise(*(pc.utf8_length(rows[side]) for side in SRC_REF))
-    by_workers = pc.and_(pc.equal(rows["reason"], Reason.TOO_LONG.value), pc.less_equal(longest, MAX_CHARACTERS))
-    by_ingest = pc.and_not(pc.is_in(rows["reason"], _SYMMETRIC), by_workers)
     whole = pc.is_in(rows["reason"], pa.array([Reason.MALFORMED.value]))  # All of such a row stands in `src`.
     return with_columns(
         rows,
         id=pc.replace_substring_regex(rows["id"], "^[^/]*", pair, max_replacements=1),
-        reason=pc.if_else(by_ingest, rows["reason"], None),
+        reason=pc.if_else(rejected_by_ingest(rows), rows["reason"], None),
         src=pc.if_else(whole, rows["src"], rows["ref"]),
         ref=pc.if_else(whole, rows["ref"], rows["src"]),
         mt=pa.nulls(len(rows), pa.string()),
@@ -158,7 +163,7 @@ def _staged(rows: pa.Table, one: Input, number: int) -> pa.Table:
     parts = [f"{'-'.join(one.reading.pair)}/{number}", rows["line"].cast(pa.string())]
     columns = {field.name: pa.nulls(len(rows), field.type) for field in REJECTS} | {
         "id": pc.binary_join_element_wise(*parts, *([rows["system"]] if one.rows_per_line > 1 else []), "/"),
-        "input": pa.repeat(one.name, len(rows)),
+        "input": pa.repeat(origin_of(one.name, one.reading.split), len(rows)),
         "reason": _REASONS.take(rows["fault"]),
     }
     columns |= {name: rows[name] for name in rows.column_names if name != "fault"}

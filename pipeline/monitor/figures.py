@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich.columns import Columns
 from rich.console import Group, RenderableType
@@ -10,11 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from ...schemas.errors import plain
-from ...schemas.manifest import Counts, PairRecord
+from ...schemas.manifest import Counts, Manifest, PairRecord
 from ...schemas.plan import PairPlan, Plan
 from ...schemas.runs import SHARED, WorkerStatus
 from ...schemas.status import Hours, PairStatus, Status
 from ...workers.text.terminal import named_lines
+from .hours import recorded
 
 _STYLES = {"running": "cyan", "stalled": "yellow", "interrupted": "yellow", "failed": "red", "complete": "green"}
 _UNITS = {"gpu_hours": "GPU-hours", "cpu_worker_hours": "CPU worker-hours"}
@@ -32,15 +34,33 @@ def summary(whole: Counts, each: Mapping[str, Counts]) -> Table:
             [name, *(f"{count:,}" for count in (pair.rows_in, pair.rows_kept, sum(pair.rejects.values())))]
             for name, pair in pairs.items()
         ]
+        rows += [["  for validation", "", f"{whole.rows_validation:,}", ""]] if whole.rows_validation else []
         rows += [[f"  {reason}", "", "", f"{whole.rejects[reason]:,}"] for reason in reasons]
         return _table(["rows", "read", "kept", "rejected"], rows)
     table = _table(["rows", *pairs], [])
     table.columns[0].no_wrap, table.columns[0].overflow = True, "ellipsis"
     table.add_row("read", *(f"{pair.rows_in:,}" for pair in pairs.values()))
     table.add_row("kept", *(f"{pair.rows_kept:,}" for pair in pairs.values()), style="bold")
+    if whole.rows_validation:
+        table.add_row("  for validation", *(f"{pair.rows_validation:,}" for pair in pairs.values()))
     for reason in reasons:
         table.add_row(f"rejected: {reason}", *(f"{pair.rejects.get(reason, 0):,}" for pair in pairs.values()))
     return table
+
+
+def summary_values(manifest: Manifest, folder: str) -> dict[str, Any]:
+    """A finished dataset's counts, hours, thresholds and label rates, as JSON."""
+
+    def counts(record: Counts) -> dict[str, Any]:
+        return {key: getattr(record, key) for key in Counts.model_fields}
+
+    pairs = {
+        name: counts(pair)
+        | pair.model_dump(include={"digest", "thresholds"})
+        | {"labels": {label: rates.model_dump() for label, rates in pair.labels.items()}}
+        for name, pair in manifest.pairs.items()
+    }
+    return {"folder": folder, **counts(manifest), **recorded(manifest).model_dump(), "pairs": pairs}
 
 
 def label_rates(pairs: Mapping[str, PairRecord | PairStatus | PairPlan]) -> list[Table]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ...schemas.columns import with_columns
 from ...schemas.errors import WordqeError
-from ...schemas.manifest import Commit, Manifest, Shard
+from ...schemas.manifest import VALIDATION_FOLDER, Commit, Manifest, Shard
 from ...workers.dataset import parts
 from ...workers.dataset.records import (
     COMMITS,
@@ -32,16 +32,26 @@ CARD = "README.md"
 STAGED_FOLDER = "_work/staged"
 # `verify` lists here what it found wrong, since rot changes a file without changing its stamp.
 SUSPECTS = "_work/suspects.json"
+# Marks a folder that `derive` has begun.
+DERIVING = "_work/deriving"
 KINDS = ("data", "rejects")
 _SEAL = b"\n<!-- wordqe updates this card until you edit it: "
 _CUTTING = ("shard_size", "exclude", "method_version")
 
 
+def own_names(store: Store) -> list[str]:
+    """What stands in the folder, less what the system has put there."""
+    return [name for name in store.names() if name not in ("lost+found", ".DS_Store")]
+
+
 def check_ours(store: Store) -> list[str]:
     """Refuses a folder that holds anything but a build that this version can go on with. Returns notes for the user."""
-    names = [name for name in store.names() if name not in ("lost+found", ".DS_Store")]
+    names = own_names(store)
     saved = [saved_manifest(store, path) for path in (MANIFEST, SPARE_MANIFEST) if names]
-    if not names or first_sound(store, saved):
+    manifest = first_sound(store, saved)
+    if manifest and manifest.is_derived:
+        raise WordqeError(f"{store.url}: was made by `derive`, so nothing can be built into it; choose another --out")
+    if not names or manifest:
         return [f"{store.url}/{one}; going on from its copy." for one in saved if isinstance(one, Damage)]
     # A build that died before its first manifest has written only these.
     if names == ["_work"] and all(path.startswith((lease.FOLDER, RUNS, SCRATCH)) for path in store.stamps("_work")):
@@ -125,7 +135,7 @@ def drop_replaced(store: Store, earlier: Manifest, now: Manifest) -> None:
 
 
 def part_stamps(store: Store) -> dict[str, str]:
-    return {path: stamp for kind in KINDS for path, stamp in store.stamps(kind).items()}
+    return {path: stamp for kind in (*KINDS, VALIDATION_FOLDER) for path, stamp in store.stamps(kind).items()}
 
 
 def strays(manifest: Manifest, paths: Iterable[str]) -> list[str]:

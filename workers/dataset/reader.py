@@ -3,13 +3,14 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from typing import get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.columns import DATA, carried_columns, later_columns, with_columns
 from ...schemas.errors import WordqeError
-from ...schemas.manifest import Manifest, Shard
+from ...schemas.manifest import Manifest, Shard, Split
 from ...schemas.parsing.languages import parse_pair
 from ...schemas.thresholds import OK_PROB_CUT
 from . import parts
@@ -21,14 +22,22 @@ _SOFT = {"ot_ok": "ot_soft", "ok_prob": "ok_prob"}
 
 
 class DatasetReader:
-    def __init__(self, folder: str | os.PathLike[str], allow_incomplete: bool = False) -> None:
+    """With a `split`, its shards and tables are only those of that split."""
+
+    def __init__(
+        self, folder: str | os.PathLike[str], allow_incomplete: bool = False, split: str | None = None
+    ) -> None:
         self.store = Store(folder)
         manifest = read_manifest(self.store, [MANIFEST])
         if manifest is None:
             raise WordqeError(f"{self.store.url}: not a wordqe dataset; give the folder that holds manifest.json")
         if not (manifest.complete or allow_incomplete):
             raise WordqeError(f"{self.store.url}: the build is not complete; run its command again to finish it")
-        self.manifest = manifest
+        if split and split not in get_args(Split):
+            raise WordqeError(f"{split!r} is not a split; choose train or validation")
+        if split == "validation" and not manifest.rows_validation:
+            raise WordqeError(f"{self.store.url}: has no validation split; `wordqe derive --dev` makes one")
+        self.manifest, self.split = manifest, split
 
     def one_pair(self, wanted: str | None) -> str:
         """The pair that is asked for, or else the only one."""
@@ -37,16 +46,23 @@ class DatasetReader:
             raise WordqeError(f"{self.store.url}: holds {', '.join(self.manifest.pairs)}; choose one with --pair")
         return names[0]
 
+    def shards(self, pair: str) -> list[Shard]:
+        return [shard for shard in self.manifest.pairs[pair].shards(pair) if self.split in (None, shard.split)]
+
     def tables(self, pair: str, only: str | None = None) -> Iterator[pa.Table]:
         """The pair's rows, or `only` those of one input."""
-        return (self.table(shard) for shard in self.manifest.pairs[pair].shards(pair) if only in (None, shard.input))
+        return (self.table(shard) for shard in self.shards(pair) if only in (None, shard.input))
+
+    def part(self, shard: Shard, kind: str) -> bytes:
+        """The checked bytes of a shard's `data` or `rejects`."""
+        content, commit = self.store.read(shard.path(kind)) or b"", self.manifest.commit(shard)
+        if not commit or hashlib.sha256(content).hexdigest() != getattr(commit, kind).sha256:
+            raise WordqeError(f"{self.store.url}/{shard.path(kind)}: missing or damaged; see `wordqe verify`")
+        return content
 
     def table(self, shard: Shard, columns: list[str] | None = None) -> pa.Table:
         """A shard's rows in today's columns, whatever the dataset's format."""
-        content, commit = self.store.read(shard.path("data")) or b"", self.manifest.commit(shard)
-        if not commit or hashlib.sha256(content).hexdigest() != commit.data.sha256:
-            raise WordqeError(f"{self.store.url}/{shard.path('data')}: missing or damaged; see `wordqe verify`")
-        rows = _up_to_date(parts.decode(content, columns), self.manifest, shard.pair)
+        rows = _up_to_date(parts.decode(self.part(shard, "data"), columns), self.manifest, shard.pair)
         return rows.select(columns or [*DATA.names, *carried_columns(rows.schema).names])
 
     def whole(self, pair: str) -> pa.Table:
@@ -73,7 +89,7 @@ class DatasetReader:
         if record.fingerprint.similarity or all(len(self.similar(rows, built)) == len(rows) for rows in tables):
             raise WordqeError(
                 f"{self.store.url}: the build of {pair} kept no row below similarity {built:g}, so {option} can't be "
-                f"{least:g}; give {built:g} or more, or build into a new folder with --min-similarity {least:g}"
+                f"{least:g}; give {built:g} or more, or run its build again with --min-similarity {least:g}"
             )
 
 
