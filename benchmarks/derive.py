@@ -32,13 +32,13 @@ from wordqe.workers.text.words import at_spaces
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared" / "data"
+TEST_SET = SHARED / "ntrex" / "newstest2019-src.eng.txt"
 CASES = {
     "threshold": ["--threshold", "0.5"],
     "filter": ["--min-similarity", "0.75"],
     "dev": ["--dev", "1000"],
     "sample": ["--sample", "400000"],
-    "all": ["--threshold", "0.5", "--min-similarity", "0.75", "--dev", "1000"]
-    + ["--exclude", str(SHARED / "ntrex" / "newstest2019-src.eng.txt")],
+    "all": ["--threshold", "0.5", "--min-similarity", "0.75", "--dev", "1000", "--exclude", TEST_SET],
 }
 # The process tells its own peak, since the one that its parent is told starts from the parent's.
 _RUN = """
@@ -108,9 +108,7 @@ def main() -> None:
         cpu, took = sum(os.times()[2:4]) - sum(before[2:4]), time.perf_counter() - began
         peak = int(said.partition("VmHWM:")[2].split()[0]) / 1024
         size = sum(file.stat().st_size for file in out.rglob("*.parquet")) / 1e6
-        print(
-            f"{name}: {rows / took:,.0f} rows/s; {took:.1f} s, {cpu:.1f} s of CPU, {peak:.0f} MiB; {size:,.0f} MB out"
-        )
+        print(f"{name}: {rows / took:,.0f} rows/s; {took:.1f} s, {cpu:.1f} s of CPU, {peak:.0f} MiB; {size:,.0f} MB")
     shutil.rmtree(out, ignore_errors=True)
 
 

@@ -66,10 +66,12 @@ def evaluate(
     gold_label: str = "ter_ok",
     threshold: float | None = None,
     pair: str | None = None,
+    split: str | None = None,
 ) -> Evaluation:
     """Scores each system, and compares each later one's tags with the first's.
 
     A dataset gives a system for each of its `labels`. `threshold` cuts every system's soft labels.
+    With a `split`, only that split of a `gold` dataset is scored.
     """
     check_threshold(threshold)
     systems, labels = [*dict.fromkeys(os.fspath(path) for path in systems)], [*dict.fromkeys(labels)]
@@ -80,7 +82,7 @@ def evaluate(
             with writing(Path(gettempdir())):
                 return Shelf(os.fspath(path), rows, stack.enter_context(TemporaryFile()))
 
-        truth = shelved(gold, _read(gold, [gold_label], None, pair))
+        truth = shelved(gold, _read(gold, [gold_label], None, pair, split=split))
         entries = []
         for path in systems:
             shelf = shelved(path, _read(path, labels, threshold, pair, len(truth)))
@@ -150,11 +152,18 @@ def _results(taggings: list[Tagging]) -> list[Result]:
 
 
 def _read(
-    path: Location, labels: Sequence[str], cut: float | None, pair: str | None, expected: int = 0
+    path: Location,
+    labels: Sequence[str],
+    cut: float | None,
+    pair: str | None,
+    expected: int = 0,
+    split: str | None = None,
 ) -> Iterator[list[Sentence]]:
     if is_dataset(path):
-        dataset = DatasetReader(path)
+        dataset = DatasetReader(path, split=split)
         return datasets.read(dataset, dataset.one_pair(pair), labels, cut)
+    if split:
+        raise WordqeError(f"{path}: is not a dataset, so it has no --split")
     return ([one] for one in stream_tagged(path, pair, expected=expected, split=["mt"]))
 
 

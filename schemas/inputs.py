@@ -35,6 +35,7 @@ class Corpus(BaseModel):
     limit: int | None = Field(default=None, ge=1, description="Read only the first rows of these files, taken together")
     sample: int | None = Field(default=None, ge=1, description="Take only this many of their rows, at random")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Of that sample")
+    licence: str | None = Field(default=None, description="Its terms, for the dataset's card, as in 'CC-BY-4.0'")
 
     @model_validator(mode="before")
     @classmethod

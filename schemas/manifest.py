@@ -69,6 +69,10 @@ class InputRecord(BaseModel):
     def origin(self) -> str:
         return origin_of(self.name, self.split)
 
+    @property
+    def licence_key(self) -> str:
+        return f"input {self.origin}"
+
     def shard_count(self, shard_size: int) -> int:
         return len(self.cuts) or -(-self.rows // shard_size)
 

@@ -1,10 +1,12 @@
 """What to build: language pairs, their corpora, and the choices that decide their rows."""
 
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
+from difflib import get_close_matches
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -18,6 +20,17 @@ from .thresholds import Thresholds, shipped_thresholds
 
 MODELS = ("translator", "encoder", "similarity", "judge")
 _M = TypeVar("_M", bound=BaseModel)
+
+
+class Licences(BaseModel):
+    """The terms of the models, for the dataset's card, as in 'MIT'."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    translator: str | None = None
+    encoder: str | None = None
+    similarity: str | None = None
+    judge: str | None = None
 
 
 class Choices(Options):
@@ -34,7 +47,8 @@ class Choices(Options):
     both_directions: bool = Field(default=False, description="Also build the opposite pair, from the same rows")
     precision: Precision | None = Field(default=None, description="By default, the best that the first worker has")
     shard_size: int = Field(default=10_000, ge=1, le=1_000_000)
-    exclude: Paths = ()
+    exclude: Paths = Field(default=(), description="Test sets: pairs with a side in one are rejected")
+    licences: Licences = Licences()
 
     @field_validator("similarity", "translator", mode="before")
     @classmethod
@@ -111,7 +125,7 @@ class Recipe(Choices):
     def overridable() -> list[str]:
         """The flags of `build`."""
         keys = *Choices.model_fields, *Corpus.model_fields
-        return [key for key in keys if key not in ("files", "mt_column", "pretokenized")]
+        return [key for key in keys if key not in ("files", "mt_column", "pretokenized", "licence", "licences")]
 
     def override(self, **flags: Any) -> Self:
         """This recipe with values that hold for every pair and corpus. None changes nothing; test sets add up."""
@@ -121,6 +135,9 @@ class Recipe(Choices):
         recipe = self.model_dump(exclude_unset=True) | given
         if more:
             recipe["exclude"] = [*self.exclude, *([more] if isinstance(more, str) else more)]
+        for level in (recipe, *recipe["pairs"].values()):
+            for role in given.keys() & level.get("licences", {}):
+                del level["licences"][role]  # It was another model's.
         for pair in recipe["pairs"].values():
             pair["inputs"] = [corpus | reading for corpus in pair["inputs"]]
             for key in given:
@@ -128,14 +145,15 @@ class Recipe(Choices):
         return validated(type(self), recipe, flags)
 
     def resolved(self) -> dict[str, PairRecipe]:
-        """Each pair with what it inherits. Test sets add up; any other key of a pair replaces the recipe's."""
-        shared = self.model_dump(include=set(Choices.model_fields), exclude_unset=True)
-        return {
-            name: PairRecipe.model_validate(
-                shared | pair.model_dump(exclude_unset=True) | {"exclude": self.exclude + pair.exclude}
-            )
-            for name, pair in self.pairs.items()
-        }
+        """Each pair with what it inherits. Test sets and licences add up; a pair's other keys replace the recipe's."""
+        shared, found = self.model_dump(include=set(Choices.model_fields), exclude_unset=True), {}
+        for name, pair in self.pairs.items():
+            own = pair.model_dump(exclude_unset=True)
+            # The recipe's licence is not that of a pair's own model.
+            inherited = {role: terms for role, terms in shared.get("licences", {}).items() if role not in own}
+            both = {"exclude": self.exclude + pair.exclude, "licences": inherited | own.get("licences", {})}
+            found[name] = PairRecipe.model_validate(shared | own | both)
+        return found
 
     def _under(self, folder: Path) -> Self:
         locate = partial(located, folder)
@@ -178,5 +196,16 @@ def validated(model: type[_M], values: Mapping[str, Any], flags: Container[str] 
     where = next((f"--{key.replace('_', '-')}" for key in path if key in flags), ".".join(path))
     cause = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if first["type"] == "extra_forbidden":
-        cause = "unknown key; check its spelling and the table that it stands in"
+        near = get_close_matches(path[-1].lower(), _keys_at(model, path[:-1]), n=1)
+        cure = f"did you mean `{near[0]}`?" if near else "check its spelling and the table that it stands in"
+        cause = f"unknown key; {cure}"
     raise WordqeError(f"{where}: {cause}")
+
+
+def _keys_at(kind: Any, path: Sequence[str]) -> list[str]:
+    """The keys of the table that this path leads to, from a model or from a list, mapping or union that holds one."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        # Steps that are no field are a pair's name or a place in a list.
+        path = [*dropwhile(lambda step: step not in kind.model_fields, path)]
+        return _keys_at(kind.model_fields[path[0]].annotation, path[1:]) if path else [*kind.model_fields]
+    return [key for inner in get_args(kind) for key in _keys_at(inner, path)]

@@ -96,6 +96,7 @@ def evaluate(
     pair: Annotated[
         str | None, flag("The pair to take where there are several, and to split words by.", "SRC-TGT")
     ] = None,
+    split: Annotated[str | None, flag("Of a dataset that is GOLD. Default: both.", "train|validation")] = None,
     as_json: Annotated[bool, flag("Print JSON.", None, "--json")] = False,
 ) -> None:
     """Score systems' tags, error spans and sentence scores against gold ones."""
@@ -105,7 +106,9 @@ def evaluate(
     from ...workers.dataset.reader import LABELS
     from ..evaluate import evaluate
 
-    found = evaluate(gold, systems, labels=label or LABELS, gold_label=gold_label, threshold=threshold, pair=pair)
+    found = evaluate(
+        gold, systems, labels=label or LABELS, gold_label=gold_label, threshold=threshold, pair=pair, split=split
+    )
     if found.left_out:
         tell(f"{found.left_out:,} sentences are left out for every system, since a dataset or an export lacks them")
     if as_json:

@@ -126,7 +126,7 @@ def _hold_out(pairs: dict[str, list[Fates]], count: int) -> None:
 
 def _among(sentences: Keys, held: Keys) -> NDArray[np.bool_]:
     """Which rows have a side in `held`."""
-    return np.any([np.asarray(pc.is_in(side, pa.array(held))) for side in sentences], axis=0)
+    return np.asarray(np.any([np.asarray(pc.is_in(side, pa.array(held))) for side in sentences], axis=0))
 
 
 def _sample(fates: list[Fates], count: int) -> None:

@@ -8,6 +8,7 @@ from ...schemas.errors import WordqeError
 from ...schemas.manifest import InputRecord, Manifest, PairRecord, Shard
 from ...schemas.parsing.urls import public, rewritten
 from ...schemas.recipe import Recipe
+from ...workers.dataset.reader import DatasetReader
 from ...workers.dataset.records import upgrade_step
 from ...workers.stages import Stages
 from .. import ingest
@@ -96,13 +97,27 @@ class Layout:
                 raise refusal(self._folder, name, f"it kept {_listed(old.carried)}, and now {_listed(carried)}")
         if forward and forward.inputs[: len(started)] != started:
             raise refusal(self._folder, name, "it has other inputs than the opposite pair")
+        inputs = forward.inputs if forward else self._inputs(name, old, started)
         return PairRecord(
             fingerprint=now,
             thresholds=old.thresholds if old and thresholds.threshold is None else thresholds,
-            inputs=forward.inputs if forward else self._inputs(name, old, started),
+            inputs=inputs,
+            licences=(old.licences if old else {}) | self._licences(name),
             carried=carried,
             **({key: getattr(old, key) for key in ("commits", "histograms", "counted")} if old else {}),
         )
+
+    def _licences(self, name: str) -> dict[str, str]:
+        found: dict[str, str] = {}
+        forward = self._corpora.mirrors.get(name, name)
+        for portion in self.portions[forward]:
+            if portion.input and (terms := portion.input.reading.corpus.licence):
+                found[portion.record.licence_key] = terms
+        # The texts and the similarities of a dataset that is labelled again keep their terms.
+        if (reading := self._corpora.inputs[forward][0].reading).format == "dataset":
+            before = DatasetReader(reading.corpus.files[0]).manifest.pairs[name].licences
+            found |= {key: terms for key, terms in before.items() if key not in ("encoder", "judge")}
+        return found | self._corpora.pairs[name].licences.model_dump(exclude_none=True)
 
     def _inputs(self, name: str, old: PairRecord | None, started: list[InputRecord]) -> list[InputRecord]:
         try:
@@ -128,7 +143,10 @@ def recorded_recipe(recipe: Recipe, earlier: Manifest | None, pairs: dict[str, P
         shared = {key: value for key, value in values.items() if key != "pairs"}
         return {name: shared | pair for name, pair in values.get("pairs", {}).items() if name in pairs}
 
-    given = recipe.model_dump(exclude_unset=True, exclude={"out"})
+    # The pairs' records have the licences.
+    given = recipe.model_dump(
+        exclude_unset=True, exclude={"out": True, "licences": True, "pairs": {"__all__": {"licences"}}}
+    )
     # A file's name need not be UTF-8, but JSON must.
     now: dict[str, Any] = rewritten(given, lambda text, _: public(text).encode(errors="replace").decode())
     before = earlier.pairs if earlier else {}

@@ -40,6 +40,7 @@ class Subset:
     digest: str
     grades: dict[str, str] = field(default_factory=dict)  # those of _GRADES that it has, each with its digest
     planted: Callable[[], "Subset"] | None = None  # makes rows with planted errors from these
+    validation: bool = False  # whether it is a dataset's validation split
 
     def where(self, keep: Callable[[pa.Table], np.ndarray]) -> "Subset":
         def read(chunk: Chunk) -> pa.Table:
@@ -56,8 +57,8 @@ class Splits:
         dev_label = "ot_ok" if config.label == "ot_soft" else config.label
         self.train = open_sources(config.train, config, config.label)
         self.unlabelled = open_sources(config.unlabelled, config, None)
-        same = not config.dev and dev_label == config.label
-        dev = self.train if same else open_sources(config.dev or config.train, config, dev_label)
+        same = not config.dev and dev_label == config.label and not any(map(_has_validation, config.train))
+        dev = self.train if same else open_sources(config.dev or config.train, config, dev_label, checking=True)
         self.learnt = {name for one in self.train for name in one.grades}
         self.train = self.train + [made for one in self.train if one.planted and (made := one.planted()).chunks]
         opened = {"train": self.train, "dev": dev, "unlabelled": self.unlabelled}
@@ -68,10 +69,10 @@ class Splits:
             lacking = {*config.tagged}.difference(*(one.sides for one in found))
             if found and lacking:
                 raise WordqeError(f"nothing in `{key}` has {lacking.pop()} tags; take that out of `sides`")
-        if not config.dev:
-            count = sum(chunk.rows for one in dev for chunk in one.chunks)
-            held_out = partial(_held_out, float(np.clip(config.dev_rows * len(dev) / count, *_HELD_OUT)))
-            dev = [one.where(held_out) for one in dev]
+        if not config.dev and (whole := [one for one in dev if not one.validation]):
+            count = sum(chunk.rows for one in whole for chunk in one.chunks)
+            held_out = partial(_held_out, float(np.clip(config.dev_rows * len(whole) / count, *_HELD_OUT)))
+            dev = [one if one.validation else one.where(held_out) for one in dev]
             self.train, self.unlabelled = (
                 [one.where(lambda table: ~held_out(table)) for one in each] for each in (self.train, self.unlabelled)
             )
@@ -86,12 +87,17 @@ class Splits:
                 )
 
 
-def open_sources(sources: Sequence[DataSource], config: Config, label: str | None) -> list[Subset]:
-    """Opens each source as a subset for each of its pairs. Without a `label`, no tags are read."""
+def open_sources(
+    sources: Sequence[DataSource], config: Config, label: str | None, checking: bool = False
+) -> list[Subset]:
+    """Opens each source as a subset for each of its pairs. Without a `label`, no tags are read.
+
+    A dataset gives its training rows, or for `checking` its validation rows if it has some.
+    """
     found: list[Subset] = []
     for source in sources:
         if "://" in source.path or is_dataset(source.path):
-            found += _dataset(source, config, label)
+            found += _dataset(source, config, label, checking)
         else:
             found.append(_tagged(source, config, label is not None))
     for one in found:
@@ -100,7 +106,11 @@ def open_sources(sources: Sequence[DataSource], config: Config, label: str | Non
     return found
 
 
-def _dataset(source: DataSource, config: Config, label: str | None) -> Iterator[Subset]:
+def _has_validation(source: DataSource) -> bool:
+    return is_dataset(source.path) and bool(DatasetReader(source.path, allow_incomplete=True).manifest.rows_validation)
+
+
+def _dataset(source: DataSource, config: Config, label: str | None, checking: bool) -> Iterator[Subset]:
     dataset = DatasetReader(source.path, allow_incomplete=True)
     url, manifest = dataset.store.url, dataset.manifest
     if not (manifest.complete or config.allow_incomplete):
@@ -128,9 +138,12 @@ def _dataset(source: DataSource, config: Config, label: str | None) -> Iterator[
     for pair in pairs:
         dataset.check_similarity(pair, config.min_similarity, "`min_similarity`")
         chunks, digest, first = [], xxhash.xxh3_128(), 0
-        for shard in manifest.pairs[pair].shards(pair):
-            if commit := manifest.commit(shard):
-                start, stop, _ = _taken(source, first).indices(commit.data.rows)
+        validation = checking and bool(manifest.pairs[pair].rows_validation)
+        # Under `train`, `skip` and `limit` speak of the training rows.
+        cut = DataSource(path=source.path) if validation and not config.dev else source
+        for shard in dataset.shards(pair):
+            if (commit := manifest.commit(shard)) and (shard.split == "validation") == validation:
+                start, stop, _ = _taken(cut, first).indices(commit.data.rows)
                 first += commit.data.rows
                 if start < stop:
                     chunks.append(Chunk(stop - start, partial(read, shard, slice(start, stop))))
@@ -138,7 +151,9 @@ def _dataset(source: DataSource, config: Config, label: str | None) -> Iterator[
         # A build goes pair by pair, so an unfinished one has not begun some.
         if chunks or source.pairs or manifest.complete or not any(one.commits for one in manifest.pairs.values()):
             soft, hashed = label in ("ot_soft", "ok_prob"), digest.hexdigest()
-            yield Subset(f"{url}, {pair}", chunks, {*wanted}, soft, hashed, dict.fromkeys(grades, hashed))
+            yield Subset(
+                f"{url}, {pair}", chunks, {*wanted}, soft, hashed, dict.fromkeys(grades, hashed), validation=validation
+            )
 
 
 def _has_scores(dataset: DatasetReader) -> bool:
