@@ -142,8 +142,8 @@ def grid(plan: Grid) -> dict[str, dict[str, dict[str, Cell]]]:
     for model in map(hub.pin, {chain[0].start for chain in firsts}):
         framer = Framer(hub.pretrained("AutoTokenizer", model), position_count(hub.pretrained("AutoConfig", model)), ())
         for key, rows in tests.items():
-            if number := next((number for number, row in enumerate(rows, 1) if not framer.fits(row, False)), 0):
-                raise WordqeError(f"{columns[key].path}: row {number} is too long for {model.name}; leave it out")
+            if number := next((number for number, row in enumerate(rows, 1) if not framer.takes(row, False)), 0):
+                raise WordqeError(f"{columns[key].path}: row {number} has a word that is too long for {model.name}")
     chains = {(name, seed): plan.configs(name, seed) for seed in plan.seeds for name in plan.models}
     for config in dict.fromkeys(config for chain in chains.values() for config in chain):
         _log.info(f"Training {config.out}")

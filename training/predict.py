@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..schemas.columns import with_columns
+from ..schemas.columns import DATA, with_columns
 from ..schemas.errors import WordqeError
 from ..schemas.parsing.languages import parse_pair
 from ..schemas.settings import Model, Precision
@@ -26,10 +26,11 @@ from ..workers.text.words import Splitter, at_spaces, words_at
 from .data.frames import FrameBatch, Framer
 from .data.instances import Instance
 from .model.estimator import Estimator, Logits
-from .model.inference import Inference, start_estimate
+from .model.inference import Inference, start_estimate, stitched
 
 MAX_CHARACTERS = 5000
 _CHUNK_ROWS = 1024
+_HUGE_WORD = "a word is too long for the model; put spaces in it, or take it out"
 Record = dict[str, Any]
 Split = Callable[[Sequence[str]], pa.ListArray]
 
@@ -37,7 +38,8 @@ Split = Callable[[Sequence[str]], pa.ListArray]
 class Predictor:
     """Tags translations with a model that `train` wrote. Without `alignment`, it gives no links between words.
 
-    `approximate` multiplies in 8 bits where the device can, as in a build.
+    `approximate` multiplies in 8 bits where the device can, as in a build. An MT word is OK above `threshold`, which
+    is by default the one that was best in training.
     """
 
     @torch.inference_mode()
@@ -47,9 +49,16 @@ class Predictor:
         precision: Precision | None = None,
         alignment: bool = True,
         approximate: bool = False,
+        threshold: float | None = None,
     ) -> None:
         folder = Path(folder).expanduser()
         self.traits, self.device = check_trained(folder), best_device()
+        if threshold is not None:
+            if "mt" not in self.traits.thresholds:
+                raise WordqeError(f"{folder}: tags no MT words, so it takes no threshold")
+            if not 0 <= threshold <= 1:
+                raise WordqeError(f"the threshold must be from 0 to 1, not {threshold}")
+            self.traits.thresholds["mt"] = threshold
         estimator = Estimator(Model(name=str(folder)))
         arithmetic = Arithmetic(self.device, DTYPES[precision or best_precision()], approximate)
         self._stack, self._heads = (
@@ -63,6 +72,20 @@ class Predictor:
             else None
         )
         self._alignment = alignment
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The keys that this model's records may have, with their types."""
+        words, places = pa.list_(pa.string()), pa.list_(pa.list_(pa.int32()))
+        fields = {"line": pa.int64(), "src": pa.string(), "mt": pa.string()}
+        fields |= {"src_words": words, "mt_words": words, "src_spans": places, "mt_spans": places}
+        for prefix in map(KEY_PREFIXES.get, self.traits.thresholds):
+            fields |= {f"{prefix}tags": words, f"{prefix}ok_prob": pa.list_(pa.float64())}
+        if "mt" in self.traits.thresholds:
+            fields |= {"error_spans": DATA.field("error_spans").type, "score": pa.float64()}
+        if self._alignment and (self.traits.marks or self._aligner):
+            fields["alignment"] = places
+        return pa.schema(fields | {"error": pa.string()})
 
     def predict(self, rows: Iterable[Sequence[str]], pair: str | None) -> Iterator[Record]:
         """Yields a record of tags for each source and MT, in order. Without a `pair`, words are split at spaces.
@@ -92,23 +115,24 @@ class Predictor:
             for name, split in zip(("src", "mt"), splitters, strict=True)
         )
         rows, further = [*map(Instance.unlabelled, src, mt)], []
-        # As in a build, a further reference that is too long is passed over.
+        # As in `label`, a further reference that is too long is passed over.
         owned = [(at, text) for at, given in enumerate(references) for text in given if len(text) <= MAX_CHARACTERS]
         for (at, _), words in zip(owned, _split([text for _, text in owned], splitters[1])[1], strict=True):
             if rows[at].ref is None:
                 rows[at] = rows[at]._replace(ref=words)
-            elif self._framer.fits(row := rows[at]._replace(ref=words), False):
+            elif self._framer.takes(row := rows[at]._replace(ref=words), False):
                 further.append((at, row))
-        lengths, most = self._framer.lengths(rows, self.traits.marks or bool(self._aligner)), self._framer.longest
+        lengths = self._framer.lengths(rows, marked := self.traits.marks or bool(self._aligner))
         for record, row, length in zip(records, rows, lengths.tolist(), strict=True):
             if not row.src:
                 record.setdefault("error", "the source is empty")
-            elif length > most:
-                record["error"] = f"it has {length:,} subwords, and the model takes {most}; split it into sentences"
+            elif length > self._framer.longest and not self._framer.windows(row, marked):
+                record["error"] = _HUGE_WORD
         sound = np.flatnonzero(["error" not in record for record in records])
         rows, spans = [rows[at] for at in sound.tolist()], (src_spans.take(sound), mt_spans.take(sound))
         further = [(int(sound.searchsorted(at)), row) for at, row in further if "error" not in records[at]]
-        completions = self._completions(rows, spans, further, self._start_estimate(rows, lengths[sound]))
+        lengths = self._framer.lengths(rows, False) if self._aligner else lengths[sound]
+        completions = self._completions(rows, spans, further, self._start_estimate(rows, lengths))
         return (record if "error" in record else record | next(completions) for record in records)
 
     def _completions(
@@ -151,13 +175,27 @@ class Predictor:
 
     def estimate(self, rows: list[Instance]) -> list[Inference]:
         """The model's chances and links for rows that are already split into words."""
-        if ((lengths := self._framer.lengths(rows, self.traits.marks)) > self._framer.longest).any():
-            raise WordqeError(f"a sentence and its MT have more than the model's {self._framer.longest} subwords")
-        return self._start_estimate(rows, lengths)()
+        return self._start_estimate(rows, self._framer.lengths(rows, self.traits.marks))()
 
     @torch.inference_mode()
     def _start_estimate(self, rows: list[Instance], lengths: Integers) -> Callable[[], list[Inference]]:
-        return start_estimate(self._logits, self._framer, rows, lengths, self.traits.marks, self.device)
+        """Rows that are too long for the encoder go through it in windows, after the others."""
+        fits, framer, marks = lengths <= self._framer.longest, self._framer, self.traits.marks
+        cut = {at: framer.windows(rows[at], marks) for at in np.flatnonzero(~fits).tolist()}
+        if not all(cut.values()):
+            raise WordqeError(_HUGE_WORD)
+        parts = [part for each in cut.values() for part, _ in each]
+        given, lengths = [*compress(rows, fits), *parts], np.append(lengths[fits], framer.lengths(parts, marks))
+        finish = start_estimate(self._logits, framer, given, lengths, marks, self.device)
+
+        def joined() -> list[Inference]:
+            found = iter(finish())
+            estimates = [*islice(found, int(fits.sum()))]
+            for at, each in cut.items():
+                estimates.insert(at, stitched(rows[at], each, [*islice(found, len(each))]))
+            return estimates
+
+        return joined
 
     def _logits(self, batch: FrameBatch) -> Logits:
         logits: Logits = self._heads(self._stack.encode(batch.packed), batch)

@@ -14,6 +14,7 @@ from torch import Tensor
 from ...workers.evaluation.tag_files import SIDES
 from ...workers.labels.tagger.head import Layout
 from ...workers.labels.tagger.reading import READING, Reader, Reading
+from ...workers.labels.windows import Window
 from ...workers.nn.batches import Integers, Packed, starts_of
 from ...workers.nn.device import upload
 from .instances import Floats, Instance
@@ -89,6 +90,19 @@ class Framer:
 
     def fits(self, row: Instance, marked: bool) -> bool:
         return self.length(row, marked) <= self.longest
+
+    def takes(self, row: Instance, marked: bool) -> bool:
+        """Whether a row can be tagged, whole or in windows."""
+        return self.fits(row, marked) or bool(self.windows(row, marked))
+
+    def windows(self, row: Instance, marked: bool) -> list[tuple[Instance, Window]]:
+        """Overlapping parts of a row that each fit. There are none if a single word is too long."""
+        texts = [row.mt, row.src, *([_reference(row)] if self.judge else [])]
+        found = []
+        for window in self._reader.windows(texts, self.longest - 2 * marked * len(self.mark)):
+            mt, src, *ref = (text[part] for text, part in zip(texts, window.read, strict=True))
+            found.append((Instance.unlabelled(src, mt)._replace(ref=next(iter(ref), None)), window))
+        return found
 
     def whole(self, row: Instance) -> Frame:
         units = self._units(row)

@@ -16,6 +16,23 @@ from ...workers.nn.trained import HEADS, WEIGHTS, Traits, read_tensors, traits_o
 from ..data.frames import FrameBatch
 from .backbone import Dropout, encode, load_encoder
 
+_CARD = """\
+---
+library_name: wordqe
+---
+# A word-level quality estimator
+
+`wordqe train` made this model, with the settings and figures in `training.json`. It tags the words of translations:
+
+```sh
+wordqe predict THIS_FOLDER new.en new.de --pair en-de
+```
+
+In Python, use `wordqe.training.predict.Predictor`. transformers' `AutoModel` loads the encoder alone. The head reads
+whole words, which transformers' heads don't, so `AutoModelForTokenClassification` fails on `classifier.weight`.
+With `ignore_mismatched_sizes=True` it starts a new head, whose tags are random until it is trained.
+"""
+
 
 class Logits(NamedTuple):
     tags: Tensor  # [sites], of being OK
@@ -97,8 +114,11 @@ class Estimator(nn.Module):
         return logits
 
     def save(self, folder: Path, traits: Traits) -> None:
-        """Writes a transformers folder, from which `AutoModel` loads the encoder."""
+        """Writes a transformers folder, from which `AutoModel` loads the encoder and nothing loads a wrong head."""
         self.encoder.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         tensors: dict[str, Any] = self.encoder.state_dict() | self.heads.state_dict(prefix=HEADS)
+        # Without this, `AutoModelForTokenClassification` would make up a head, and give wrong tags. None has this shape.
+        tensors["classifier.weight"] = torch.empty(0, 0)
         write_tensors(folder / WEIGHTS, tensors, traits.model_dump())
+        (folder / "README.md").write_text(_CARD, encoding="utf-8")

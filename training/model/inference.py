@@ -12,6 +12,7 @@ from torch import Tensor
 from ...schemas.errors import WordqeError
 from ...schemas.thresholds import OK_PROB_CUT
 from ...workers.evaluation.scores import THRESHOLDS, mcc_by_threshold
+from ...workers.labels.windows import Window
 from ...workers.nn.batches import TokenBudget
 from ...workers.text.lists import Integers, bounds_of, ranges
 from ..data.frames import FrameBatch, Framer
@@ -80,6 +81,23 @@ def start_estimate(
         ]
 
     return finish
+
+
+def stitched(row: Instance, parts: Sequence[tuple[Instance, Window]], found: Sequence[Inference]) -> Inference:
+    """A long row's estimate from those of its windows. Its score is their mean, by the MT words that each owns."""
+    values, links = np.empty((2, len(row.targets)), np.float32), np.zeros((len(row.src), len(row.mt)), bool)
+    for (part, window), one in zip(parts, found, strict=True):
+        own = np.stack([one.chances, one.majors])
+        for side, text in ("mt", 0), ("source", 1), ("gap", 0):
+            # A word brings the gap before it, and the last word the gap after it too.
+            start, stop = window.owned[text].start, window.owned[text].stop
+            places = np.arange(start, stop + (side == "gap" and stop == len(row.mt)))
+            values[:, row.place(side)][:, places] = own[:, part.place(side)][:, places - window.read[text].start]
+        if one.links is not None:
+            links[window.read[1], window.owned[0]] = one.links[:, window.inner(0)]
+    weights = [len(row.mt[window.owned[0]]) for _, window in parts] if len(row.mt) else None
+    score = float(np.average([one.score for one in found], weights=weights))
+    return Inference(values[0], None if found[0].links is None else links, values[1], score)
 
 
 def _inside(spans: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from ...nn.hub import pretrained
 from ...text.subwords import REMEMBERED_WORDS, Subwords
 from ...text.words import Splitter, between_spaces, composed, in_unspaced_script
 from ..edits import ter_tags
+from ..windows import Window, windows
 
 HINTS = 14
 _splitter = lru_cache(maxsize=16)(Splitter)
@@ -72,6 +73,11 @@ class Reader:
 
     def length(self, *texts: Sequence[str]) -> int:
         return 1 + sum(1 + sum(map(len, map(self.pieces, text))) for text in texts)
+
+    def windows(self, texts: Sequence[Sequence[str]], longest: int) -> list[Window]:
+        """Windows over an MT, its source and any reference, of which each has a `length` of at most `longest`."""
+        pieces = [[len(self.pieces(word)) for word in text] for text in texts]
+        return windows(texts, pieces, longest - 1 - len(texts))
 
 
 @lru_cache(maxsize=2)
