@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from wordqe.pipeline.ingest import SRC_REF_MT, open_rows, portions, staging, survey
 from wordqe.schemas.columns import REJECTS
+from wordqe.pipeline.ingest.sentences import translated
 from wordqe.schemas.inputs import Corpus
 
 EN_DE = ("en", "de")
@@ -99,6 +100,12 @@ def shards(inputs, *arguments, **options):
     """Ingest's shards, each parted into the rows that a worker takes and the rejects."""
     for index, rows in staging.shards(portions(inputs), *arguments, **options):
         yield Parted(index, open_rows(rows), rows.filter(rows["reason"].is_valid()).select(REJECTS.names))
+
+
+def rows_to_tag(corpus, pair, referenced=False):
+    """The texts and the fault of each row that `predict` would read."""
+    parts = translated(corpus, pair, referenced)
+    return [(*texts, fault) for part in parts for texts, fault in zip(part.texts, part.faults, strict=True)]
 
 
 def survey_translated(corpora, pair):

@@ -77,7 +77,7 @@ class Predictor:
     def schema(self) -> pa.Schema:
         """The keys that this model's records may have, with their types."""
         words, places = pa.list_(pa.string()), pa.list_(pa.list_(pa.int32()))
-        fields = {"line": pa.int64(), "src": pa.string(), "mt": pa.string()}
+        fields = {"line": pa.int64(), "pair": pa.string(), "src": pa.string(), "mt": pa.string()}
         fields |= {"src_words": words, "mt_words": words, "src_spans": places, "mt_spans": places}
         for prefix in map(KEY_PREFIXES.get, self.traits.thresholds):
             fields |= {f"{prefix}tags": words, f"{prefix}ok_prob": pa.list_(pa.float64())}
@@ -87,25 +87,26 @@ class Predictor:
             fields["alignment"] = places
         return pa.schema(fields | {"error": pa.string()})
 
-    def predict(self, rows: Iterable[Sequence[str]], pair: str | None) -> Iterator[Record]:
-        """Yields a record of tags for each source and MT, in order. Without a `pair`, words are split at spaces.
+    def predict(self, rows: Iterable[Sequence[str]], pair: str | None, pretokenized: bool = False) -> Iterator[Record]:
+        """Yields a record for each source and MT, in order. It has a tag for every word, or else an `error`.
 
-        A record has a tag for every word, or else an `error`. For a judge, any references follow the MT.
+        Words are split at spaces if they are `pretokenized`, or have no `pair`. For a judge, references follow the MT.
         """
-        splitters: list[Split] = [*map(Splitter, parse_pair(pair))] if pair else [at_spaces] * 2
+        splitters: list[Split] = [*map(Splitter, parse_pair(pair))] if pair and not pretokenized else [at_spaces] * 2
+        named = {"pair": "-".join(parse_pair(pair))} if pair else {}
         numbered = enumerate(rows, 1)
         started: deque[Iterator[Record]] = deque()
         while chunk := [*islice(numbered, _CHUNK_ROWS)]:
-            started.append(self._start(chunk, splitters))
+            started.append(self._start(chunk, splitters, named))
             # A GPU works on the next chunk while this one's records are made.
             if len(started) > (self.device.type == "cuda"):
                 yield from started.popleft()
         for records in started:
             yield from records
 
-    def _start(self, chunk: list[tuple[int, Sequence[str]]], splitters: list[Split]) -> Iterator[Record]:
+    def _start(self, chunk: list[tuple[int, Sequence[str]]], splitters: list[Split], named: Record) -> Iterator[Record]:
         """Gives the model a chunk's rows. Their records wait for it, and are completed one at a time."""
-        records: list[Record] = [{"line": line, "src": texts[0], "mt": texts[1]} for line, texts in chunk]
+        records: list[Record] = [{"line": line, **named, "src": texts[0], "mt": texts[1]} for line, texts in chunk]
         references = [[text for text in texts[2:] if self.traits.judge and text and text.strip()] for _, texts in chunk]
         for record, given in zip(records, references, strict=True):
             if max(map(len, [record["src"], record["mt"], *given[:1]])) > MAX_CHARACTERS:

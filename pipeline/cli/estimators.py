@@ -43,12 +43,17 @@ def predict(
     context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder that `train` wrote.")],
     files: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="INPUT...",
-            help="Two line-aligned files (source, MT), tables, or tagged files. For a judge, those of `label`.",
+            help="Two line-aligned files (source, MT), tables, or tagged files. For a judge, those of `label`. "
+            "Default, or -: standard input.",
+            show_default=False,
         ),
-    ],
+    ] = None,
+    out: Annotated[str | None, flag("A .jsonl or .parquet file. Default: JSON Lines to standard output.", "FILE")] = None,
+    threshold: Annotated[float | None, flag("An MT word above it is OK. Default: the best in training.", "X")] = None,
+    keep: Annotated[list[str] | None, flag("Carry this column of a table through. Repeatable.", "COLUMN")] = None,
     pair: Annotated[str | None, flag("The languages, as in en-de, by which words are split.", "SRC-TGT")] = None,
     pretokenized: Annotated[bool, flag("Split words at spaces only, as in MLQE-PE.", None, "--pretokenized")] = False,
     alignment: Annotated[bool, flag("Whether to give links, if the model has them. Default: yes.")] = True,
@@ -62,29 +67,45 @@ def predict(
     encoding: flags.Encoding = None,
     limit: flags.Limit = None,
 ) -> None:
-    """Tag the words of translations, mark their error spans, score them, and write JSON Lines to standard output."""
-    import json
-    from itertools import tee
+    """Tag the words of translations, mark their error spans, and score them."""
+    from itertools import islice, tee
+    from pathlib import Path
 
     from ...schemas.inputs import Corpus
     from ...schemas.recipe import Choices
-    from ..ingest.sentences import is_mlqe, referenced, translated
+    from ...workers.drafts import check_not_input
+    from ..ingest.files.pipes import STANDARD_INPUT, saved_pipes
+    from ..ingest.sentences import Translations, is_mlqe, translated
+    from ..output.predictions import write_predictions
 
-    corpus, arithmetic = settle(Corpus, context.params), settle(Choices, {"precision": precision}).precision
-    if not (pair or (pretokenized := pretokenized or is_mlqe(corpus))):
-        raise WordqeError("give --pair, by which the words are split, or --pretokenized")
-    with _training(extra=False):
-        from ...training.predict import Predictor
+    if not files and sys.stdin.isatty():
+        raise WordqeError("give the files to tag, or pipe a table in")
+    choices, target = settle(Choices, context.params), None if out is None else Path(out).expanduser()
+    if target and ("://" in str(out) or (target.exists() and not target.is_file())):
+        raise WordqeError("--out takes a file on a local disk, as in tags.jsonl or tags.parquet")
+    for file in files or ():
+        if target and os.path.exists(file):
+            check_not_input(target, file)
 
-        predictor = Predictor(model, arithmetic, alignment, approximate)
-        rows, texts = tee((referenced if predictor.traits.judge else translated)(corpus, pair))
-        records = predictor.predict((row[:-1] for row in texts), None if pretokenized or is_mlqe(corpus) else pair)
-        for record, (src, mt, *_, fault) in zip(records, rows, strict=True):
-            record = {"line": record["line"], "src": src, "mt": mt, "error": fault} if fault else record
+    def completed(rows: Translations) -> Iterator[dict[str, Any]]:
+        for fault, record in zip(rows.faults, islice(records, len(rows.faults)), strict=True):
+            if fault:
+                record = {key: record[key] for key in ("line", "pair", "src", "mt") if key in record} | {"error": fault}
             if "error" in record:
                 tell(f"line {record['line']}: {record['error']}")
-            # Escaped, the text can't act on a terminal, or hold anything that a reader takes for a line's end.
-            sys.stdout.write(f"{json.dumps(record)}\n")
+            yield record
+
+    with saved_pipes(files or [STANDARD_INPUT]) as saved:
+        corpus = settle(Corpus, context.params | {"files": saved})
+        if not (pretokenized := pretokenized or is_mlqe(corpus)) and not pair:
+            raise WordqeError("give --pair, by which the words are split, or --pretokenized")
+        with _training(extra=False):
+            from ...training.predict import Predictor
+
+            predictor = Predictor(model, choices.precision, alignment, approximate, choices.threshold)
+            parts, ahead = tee(translated(corpus, pair, predictor.traits.judge, predictor.schema.names))
+            records = predictor.predict((row for rows in ahead for row in rows.texts), pair, pretokenized)
+            write_predictions(((completed(rows), rows.kept) for rows in parts), predictor.schema, target)
 
 
 @app.command()

@@ -1,7 +1,9 @@
 """Users' files as Python strings, row by row, for `finetune-mt` and `predict`."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from ...schemas.columns import FURTHER_REFS, Reason
 from ...schemas.errors import WordqeError
@@ -9,10 +11,11 @@ from ...schemas.inputs import Corpus
 from ...schemas.parsing.languages import parse_pair
 from . import check_languages, open_rows, portions, read_exclusions, shards, survey
 from .cleaning import FAULTS, read_rows
+from .formats.columns.kept import kept_name
 from .grouping import is_mlqe as is_mlqe
 from .reading import SRC_MT, SRC_REF_MT
 
-_CHUNK_ROWS = 100_000
+_CHUNK_ROWS, _TAGGED_ROWS = 100_000, 4096
 _UNREADABLE = {
     FAULTS.index(Reason.INVALID_BYTES): "its bytes are not text in this encoding; see --encoding",
     FAULTS.index(Reason.MALFORMED): "its fields don't match the table's columns",
@@ -29,18 +32,34 @@ def parallel(corpus: Corpus, pair: str, exclude: Sequence[str] = (), check: bool
         yield from zip(*open_rows(staged).select(["src", "ref"]).to_pydict().values(), strict=True)
 
 
-def translated(corpus: Corpus, pair: str | None) -> Iterator[tuple[str, str, str | None]]:
-    """Every row's source and MT, and why it can't be read, if so. Files that don't line up give no row at all."""
-    return ((row["src"], row["mt"], _UNREADABLE.get(row["fault"])) for row in _rows(corpus, pair, SRC_MT))
+class Translations(NamedTuple):
+    """Some rows for `predict`."""
+
+    texts: list[tuple[str, ...]]  # each one's source, MT and any references
+    faults: list[str | None]  # why it can't be read, if so
+    kept: pa.Table
 
 
-def referenced(corpus: Corpus, pair: str | None) -> Iterator[tuple[Any, ...]]:
-    """Like `translated`, for the inputs of `label`: the references stand between the MT and the fault."""
-    for row in _rows(corpus, pair, SRC_REF_MT):
-        yield row["src"], row["mt"], row["ref"], *row[FURTHER_REFS.name], _UNREADABLE.get(row["fault"])
+def translated(
+    corpus: Corpus, pair: str | None, referenced: bool = False, taken: Collection[str] = ()
+) -> Iterator[Translations]:
+    """Every row's source and MT, or if `referenced`, what `label` would read. Files that don't line up give no row.
 
-
-def _rows(corpus: Corpus, pair: str | None, texts: tuple[str, ...]) -> Iterator[dict[str, Any]]:
-    for one in survey([corpus], parse_pair(pair) if pair else ("und", "und"), texts):
-        for rows in read_rows(one.reading, one.limit):
-            yield from rows.to_pylist()
+    A kept column is renamed if its name is `taken`.
+    """
+    inputs = survey([corpus], parse_pair(pair) if pair else ("und", "und"), SRC_REF_MT if referenced else SRC_MT)
+    carried = inputs[0].carried if corpus.keep else pa.schema([])
+    if other := next((one for one in inputs if corpus.keep and one.carried != carried), None):
+        raise WordqeError(f"{inputs[0].reading} and {other.reading}: the columns to --keep differ in name or type")
+    # Among the inputs of `label`, that name is ours.
+    own = [*carried.names, *["system"] * (referenced and "system" in corpus.keep)]
+    names = [kept_name(name, [*taken, *own]) if name in taken else name for name in own]
+    for table in (table for one in inputs for table in read_rows(one.reading, one.limit)):
+        for rows in (table[at : at + _TAGGED_ROWS] for at in range(0, len(table), _TAGGED_ROWS)):
+            texts = [*zip(*rows.select(["src", "mt", *["ref"] * referenced]).to_pydict().values(), strict=True)]
+            further = rows[FURTHER_REFS.name].to_pylist() if referenced else [()] * len(rows)
+            yield Translations(
+                [(*row, *more) for row, more in zip(texts, further, strict=True)],
+                [*map(_UNREADABLE.get, rows["fault"].to_pylist())],
+                rows.select(own).rename_columns(names),
+            )

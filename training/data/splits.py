@@ -173,8 +173,6 @@ def _grades_wanted(config: Config, labelled: bool) -> list[str]:
 def _tagged(source: DataSource, config: Config, labelled: bool) -> Subset:
     if len(source.pairs) > 1:
         raise WordqeError(f"{source.path}: is not a wordqe dataset, so `pairs` can name only its one pair")
-    if source.path.endswith(".parquet"):
-        raise WordqeError(f"{source.path}: give a dataset as the folder that holds its {MANIFEST}")
     pair = next(iter(source.pairs), None)
     sentences = read_tagged(source.path, pair=pair)
     texts = ["src", "mt", *(["ref"] if config.method in ALIGNING and not source.links else [])]

@@ -114,6 +114,8 @@ def _unpack(path: Path, folder: str) -> None:
 def _file(path: Path, expected: int, pair: str | None) -> Iterator[Sentence]:
     if path.suffix.lower() in records.JSON_ENDINGS:
         return records.read_json(path)
+    if path.suffix.lower() in records.PARQUET_ENDINGS:
+        return records.read_parquet(path)
     first = head(path)
     if layout := ratings.layout_of(first):
         return ratings.read(path, layout)

@@ -7,7 +7,7 @@ import pytest
 
 from tests import planted, tiny
 from wordqe.pipeline.evaluate import evaluate
-from wordqe.pipeline.ingest.sentences import translated
+from tests.corpora import rows_to_tag
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.schemas.recipe import Recipe
@@ -69,7 +69,7 @@ def test_predict_reads_files_and_tables(tagger, tmp_path, command, files):
 def test_the_reference_is_never_taken_for_the_mt(tmp_path, header, wide):
     def read(*rows):
         (tmp_path / "a.csv").write_text("".join(",".join(row.split(",")[:: 2 - wide]) + "\n" for row in rows))
-        return [*translated(Corpus(files=str(tmp_path / "a.csv")), "en-de")]
+        return rows_to_tag(Corpus(files=str(tmp_path / "a.csv")), "en-de")
 
     assert read(header, "my dog,mein Hund,mein Baum") == [("my dog", "mein Baum", None)]
     with pytest.raises(WordqeError, match=r"no column is named for the MT.*SOURCE,MT"):

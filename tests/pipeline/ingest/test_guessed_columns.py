@@ -6,7 +6,7 @@ import pytest
 
 from tests.corpora import csv_text, ingest, parquet, save, texts, tsv
 from tests.rig import ROOT
-from wordqe.pipeline.ingest.sentences import translated
+from tests.corpora import rows_to_tag
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 
@@ -133,5 +133,5 @@ def test_candidates_are_numbered_without_a_header(tmp_path, shape, message):
 def test_mt_is_maltese_in_a_maltese_pair_and_the_mt_for_predict(tmp_path):
     for files in headed("id,text_en,text_mt", "{n} {S} {R}"):
         assert_clean(save(tmp_path, files), pair=("en", "mt"))
-    rows = translated(Corpus(files=str(CASES / "mt-beside-reference.tsv")), "en-de")
+    rows = rows_to_tag(Corpus(files=str(CASES / "mt-beside-reference.tsv")), "en-de")
     assert [mt for _, mt, _ in rows] == [f"Maschinell: {ref}" for _, ref in CLEAN]

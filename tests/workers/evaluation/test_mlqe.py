@@ -8,7 +8,7 @@ import pytest
 
 from tests.corpora import EN_DE, save, shards, survey_translated
 from wordqe.pipeline.evaluate import evaluate
-from wordqe.pipeline.ingest.sentences import translated
+from tests.corpora import rows_to_tag
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.workers.evaluation.tag_files import read_tagged
@@ -32,7 +32,7 @@ def for_label(*paths):
 
 
 def for_predict(*paths):
-    return [row[:2] for row in translated(Corpus(files=[*map(str, paths)]), "en-de")]
+    return [row[:2] for row in rows_to_tag(Corpus(files=[*map(str, paths)]), "en-de")]
 
 
 def for_evaluate(path):
@@ -95,7 +95,7 @@ def test_several_sets_are_labelled_together_but_never_joined_as_gold(tmp_path):
 
 def test_a_lone_export_needs_no_pair(tmp_path):
     save(tmp_path, one_set("en-nl", "a"))
-    assert len(read_tagged(tmp_path)) == len([*translated(Corpus(files=[str(tmp_path)]), None)]) == 1
+    assert len(read_tagged(tmp_path)) == len(rows_to_tag(Corpus(files=[str(tmp_path)]), None)) == 1
 
 
 def test_a_dataset_of_two_inputs_meets_gold_by_its_words(tmp_path):

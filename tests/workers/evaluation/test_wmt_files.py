@@ -9,7 +9,8 @@ import pytest
 from tests.corpora import EN_DE, save, shards, survey_translated
 from tests.workers.evaluation.test_mlqe import for_predict, packed
 from wordqe.pipeline.evaluate import evaluate
-from wordqe.pipeline.ingest.sentences import is_mlqe, referenced
+from wordqe.pipeline.ingest.sentences import is_mlqe
+from tests.corpora import rows_to_tag
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.workers.evaluation.tag_files import read_tagged
@@ -181,7 +182,7 @@ def test_label_takes_each_rated_translation_once_with_the_other_human_ones(tmp_p
         "ref": ["Der Hund", "Ein Hund", "Der Hund"],
         "further_refs": [["Ein Hund"], [], []],
     }
-    assert next(referenced(Corpus(files=[str(path)]), None))[1:] == ("Die Hund", "Der Hund", "Ein Hund", None)
+    assert rows_to_tag(Corpus(files=[str(path)]), None, True)[0][1:] == ("Die Hund", "Der Hund", "Ein Hund", None)
     assert (len(for_predict(path)), is_mlqe(Corpus(files=[str(path)]))) == (3, False)
     with pytest.raises(WordqeError, match=r"b\.tsv: no translation has a reference"):
         survey_translated([Corpus(files=[str(mqm(tmp_path / "b.tsv", rows))])], EN_DE)

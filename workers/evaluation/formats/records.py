@@ -1,4 +1,4 @@
-"""Files with named fields: JSON Lines, as `predict` and `export` write it, and COMET's CSV."""
+"""Files with named fields: JSON Lines and Parquet, as `predict` and `export` write them, and COMET's CSV."""
 
 import ast
 import csv
@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from ....schemas.errors import WordqeError
 from ..mlqe import FURTHER_REFERENCE
 from ..sentence import KEY_PREFIXES, Sentence, checked_spans
 from .cells import is_number, lines, score_of, tags_of
 
 JSON_ENDINGS = (".jsonl", ".json", ".ndjson")
+PARQUET_ENDINGS = (".parquet", ".pq")
 _LABELS = {"error_spans", "score", *(f"{prefix}tags" for prefix in KEY_PREFIXES.values())}
 
 
@@ -29,6 +33,19 @@ def json_records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             record = None
         if line:
             yield f"{file}, line {number}", record if isinstance(record, dict) else {}
+
+
+def read_parquet(file: Path) -> Iterator[Sentence]:
+    """The Parquet of `predict`, in which a null stands for a key that JSON would lack."""
+    try:
+        with pq.ParquetFile(file) as parquet:
+            if "ter_ok" in parquet.schema_arrow.names:
+                raise WordqeError(f"{file}: is a part of a dataset; give the folder that holds its manifest.json")
+            rows = (row for batch in parquet.iter_batches(1024) for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                yield sentence_of({key: each for key, each in row.items() if each is not None}, f"{file}, row {number}")
+    except (OSError, pa.ArrowInvalid) as error:
+        raise WordqeError(f"{file}: can't read it as Parquet: {error}") from None
 
 
 def read_csv(file: Path) -> Iterator[Sentence]:
