@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wordqe.pipeline.ingest import SRC_REF_MT, open_rows, portions, staging, survey
-from wordqe.schemas.columns import REJECTS
 from wordqe.pipeline.ingest.sentences import translated
+from wordqe.schemas.columns import REJECTS
 from wordqe.schemas.inputs import Corpus
 
 EN_DE = ("en", "de")

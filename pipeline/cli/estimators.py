@@ -51,7 +51,9 @@ def predict(
             show_default=False,
         ),
     ] = None,
-    out: Annotated[str | None, flag("A .jsonl or .parquet file. Default: JSON Lines to standard output.", "FILE")] = None,
+    out: Annotated[
+        str | None, flag("A .jsonl or .parquet file. Default: JSON Lines to standard output.", "FILE")
+    ] = None,
     threshold: Annotated[float | None, flag("An MT word above it is OK. Default: the best in training.", "X")] = None,
     keep: Annotated[list[str] | None, flag("Carry this column of a table through. Repeatable.", "COLUMN")] = None,
     pair: Annotated[str | None, flag("The languages, as in en-de, by which words are split.", "SRC-TGT")] = None,

@@ -31,7 +31,9 @@ def write_predictions(parts: Iterable[Part], schema: pa.Schema, out: Path | None
         writer = None
         for records, kept in parts:
             table = with_columns(pa.Table.from_pylist([*records], schema), **{n: kept[n] for n in kept.column_names})
-            writer = writer or stack.enter_context(pq.ParquetWriter(drafts / out.name, table.schema, compression="zstd"))
+            writer = writer or stack.enter_context(
+                pq.ParquetWriter(drafts / out.name, table.schema, compression="zstd")
+            )
             writer.write_table(table)
 
 
@@ -53,5 +55,7 @@ def _plain(column: pa.ChunkedArray) -> list[Any]:
             return [*map(finite, value)]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    values: list[Any] = finite((pc.cast(column, pa.string()) if pa.types.is_temporal(column.type) else column).to_pylist())
+    values: list[Any] = finite(
+        (pc.cast(column, pa.string()) if pa.types.is_temporal(column.type) else column).to_pylist()
+    )
     return values

@@ -97,8 +97,9 @@ def test_workers_give_the_figures_of_predict_under_another_encoder(judge, severa
         row[FURTHER_REFS.name] = [[], [row["mt"]], ["", "Hund " * 200, rated(number)["ref"], "Baum."]][
             number % 3 * several
         ]
-    # The build's encoder takes more subwords than the judge's.
-    rows[3]["ref"] = "Hund " * 115 + "der"
+    # The build's encoder takes more subwords than the judge's, which reads one of these rows in windows.
+    rows[3]["ref"] = "x" * 130
+    rows[4] |= {side: " ".join(rated(number)[side] for number in range(30)) for side in ("src", "mt", "ref")}
     schema = pa.schema([*STAGED, pa.field("mt", pa.string()), *[FURTHER_REFS] * several])
     settings = tiny_settings(translator=None, similarity=None)
     worker, staged = ShardWorker(), pa.Table.from_pylist(rows, schema)
@@ -106,7 +107,7 @@ def test_workers_give_the_figures_of_predict_under_another_encoder(judge, severa
     result = worker.process(staged, settings.model_copy(update={"judge": Model(name=str(judge))}))
     texts = [(row["src"], row["mt"], row["ref"], *row[FURTHER_REFS.name]) for row in rows]
     expected = [*Predictor(judge, "fp32").predict(texts, "en-de")]
-    assert "subwords" in expected.pop(3)["error"]
+    assert "a word is too long" in expected.pop(3)["error"]
     assert (len(plain.rejects), result.rejects["reason"].to_pylist()) == (0, ["too_long"])
     for row, record in zip(result.data.to_pylist(), expected, strict=True):
         assert [*row["ok_prob"], row["score"]] == pytest.approx([*record["ok_prob"], record["score"]], abs=1e-4)

@@ -57,6 +57,10 @@ def test_a_tiny_model_learns_planted_links_and_tags(toy, tmp_path, method):
     assert 2 * len(found & wanted) / (len(found) + len(wanted)) > 0.9
     assert (empty["tags"], len(empty["gap_ok_prob"]), empty["alignment"]) == ([], 1, [])
     assert 0 <= empty["gap_ok_prob"][0] <= 1
+    # A long row's links are counted through all of its windows.
+    [long] = Predictor(tmp_path).predict([("my dog " * 33, "mein Hund " * 33)], None)
+    assert len(long["tags"]) == len(long["source_tags"]) == 66
+    assert all(0 <= source < 66 and 0 <= word < 66 for source, word in long["alignment"])
     assert "alignment" not in next(Predictor(tmp_path, alignment=False).predict(texts, None))
 
 

@@ -85,7 +85,15 @@ def test_a_tiny_model_learns_all_three_kinds_of_tag(toy, tagger):
     assert len(checks) == 2 * json.loads((tagger / "training.json").read_text())["settings"]["epochs"]
     assert not (tagger / "_work" / "checkpoint.safetensors").exists()
     assert len({file.stat().st_mode for file in tagger.glob("*.*")}) == 1
-    assert transformers.AutoModel.from_pretrained(tagger).config.hidden_size == 48
+
+
+@pytest.mark.parametrize("options", [{}, {"num_labels": 1}])
+def test_transformers_loads_the_encoder_and_makes_up_no_head(tagger, options):
+    encoder, report = transformers.AutoModel.from_pretrained(tagger, add_pooling_layer=False, output_loading_info=True)
+    assert (encoder.config.hidden_size, [*report["missing_keys"]]) == (48, [])
+    with pytest.raises(RuntimeError, match="mismatch"):
+        transformers.AutoModelForTokenClassification.from_pretrained(tagger, **options)
+    transformers.AutoModelForTokenClassification.from_pretrained(tagger, ignore_mismatched_sizes=True, **options)
 
 
 @pytest.mark.parametrize("label", ["ter_ok", "ot_soft", "ok_prob"])

@@ -15,7 +15,7 @@ from ...schemas.errors import WordqeError
 from ...schemas.manifest import Shard
 from ...schemas.parsing.languages import parse_pair
 from ...workers.dataset.reader import DatasetReader
-from ...workers.dataset.records import MANIFEST, is_dataset
+from ...workers.dataset.records import is_dataset
 from ...workers.evaluation.tag_files import Sentence, lines_beside, read_tagged
 from ...workers.labels.spans import MAJOR, word_severities
 from ...workers.nn.batches import lengths_of, lists_of

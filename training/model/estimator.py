@@ -118,7 +118,7 @@ class Estimator(nn.Module):
         self.encoder.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         tensors: dict[str, Any] = self.encoder.state_dict() | self.heads.state_dict(prefix=HEADS)
-        # Without this, `AutoModelForTokenClassification` would make up a head, and give wrong tags. None has this shape.
+        # No head has this shape, so `AutoModelForTokenClassification` fails, where it would make one up.
         tensors["classifier.weight"] = torch.empty(0, 0)
         write_tensors(folder / WEIGHTS, tensors, traits.model_dump())
         (folder / "README.md").write_text(_CARD, encoding="utf-8")

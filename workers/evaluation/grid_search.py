@@ -48,7 +48,7 @@ def check_complete(sentences: Sequence[Sentence]) -> None:
 def word_rows(sentences: Sequence[Sentence], settings: Settings) -> pa.Table:
     """Turns sentences into the encoder's input, with their `gold` tags and `place`. Rejected ones are left out."""
     texts = pa.table({name: [" ".join(one.words[name]) for one in sentences] for name in ("src", "mt", "ref")})
-    rows = split_words(texts, settings.model_copy(update={"pretokenized": True}))
+    rows = split_words(texts, settings.model_copy(update={"pretokenized": True}), whole=True)
     gold = pa.array([one.tags["mt"] for one in sentences], pa.list_(pa.bool_()))
     return with_columns(rows, gold=gold, place=pa.array(np.arange(len(rows)))).filter(rows["reason"].is_null())
 

@@ -32,7 +32,7 @@ class WordLabeller:
     @torch.inference_mode()
     def __call__(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> pa.Table:
         """Labels rows that `split_words` made, and returns them with the `ot_` columns, `ok_prob` and `major_prob`."""
-        given, parameters = rows.select(_READS).combine_chunks(), self.parameters(settings)
+        (given, picked, ref_starts), parameters = _unfolded(rows), self.parameters(settings)
         words, tokens = (lengths_of(given[name].combine_chunks()) for name in ("mt_pieces", "joint_ids"))
         (soft, chance, major), index = np.empty((3, words.sum()), np.float32), np.empty(words.sum(), np.int16)
 
@@ -48,8 +48,31 @@ class WordLabeller:
         for batch, labels in list(self.budget.map(label, tokens, progress)):
             at, real = ranges(starts_of(words)[batch], words[batch]), mask_of(words[batch])
             soft[at], index[at], chance[at], major[at] = (each.cpu().numpy()[real] for each in labels)
+        (soft, index, chance, major), words = (
+            (each[picked] for each in (soft, index, chance, major)),
+            lengths_of(rows["mt_pieces"].combine_chunks()),
+        )
+        index += ref_starts
         failing = np.bincount(np.repeat(np.arange(len(rows)), words), ~np.isfinite(soft + chance), len(rows))
         ok = soft.astype(np.float64) > settings.threshold
         flat = {"ot_soft": soft, "ot_ok": ok, "ot_ref_index": index, "ok_prob": chance, "major_prob": major}
         lists = {name: lists_of(values, words) for name, values in flat.items()}
         return with_columns(rows, **lists, reason=reason_unless(failing == 0))
+
+
+def _unfolded(rows: pa.Table) -> tuple[pa.Table, Integers, Integers]:
+    """What the encoder reads: the rows that fit it, and then the windows of the others.
+
+    With those come, for each MT word of `rows`, its place among their words, and the reference word that they start at.
+    """
+    counts, parts = lengths_of(windows := rows["windows"].combine_chunks()), windows.flatten()
+    given = rows.select(_READS)
+    if len(parts):
+        given = pa.concat_tables([given.filter(counts == 0), pa.Table.from_struct_array(parts).select(_READS)])
+    words, whole = lengths_of(given["mt_pieces"].combine_chunks()), np.flatnonzero(counts == 0)
+    order = np.append(whole, np.arange(len(rows)).repeat(counts)).argsort(kind="stable")
+    start, stop, ref_start = (
+        np.append(of_whole, parts.field(name))[order]
+        for name, of_whole in (("start", 0 * whole), ("stop", words[: len(whole)]), ("ref_start", 0 * whole))
+    )
+    return given.combine_chunks(), ranges(starts_of(words)[order] + start, stop - start), ref_start.repeat(stop - start)

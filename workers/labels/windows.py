@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..text.lists import Integers, bounds_of
+from ..text.lists import bounds_of
 
 # Only words of very many subwords keep windows this much smaller than the encoder from fitting it.
 _SMALLEST_SHARE = 1 / 8
@@ -33,14 +33,15 @@ def windows(words: Sequence[Sequence[str]], pieces: Sequence[Sequence[int]], roo
     `pieces` counts each word's subwords. Windows overlap by half or more, and the one whose middle is nearest owns a
     word, so that each word is labelled with context on both sides.
     """
-    edges = _along_row(words, [bounds_of(np.array(each, np.int64)) for each in pieces])
+    # For each text: where its first word starts, that word's middle, where the next starts, and so on.
+    places = _along_row(words, [bounds_of(np.array(each, np.int64).repeat(2)) / 2 for each in pieces])
     total = sum(map(sum, pieces))
     width = float(min(room, total))
     while width >= min(room * _SMALLEST_SHARE, total):
         starts = np.linspace(0, total - width, 1 + ceil(2 * (total - width) / width) if total > room else 1)
         borders = np.array([-1, *(starts[:-1] + starts[1:] + width) / 2, total + 1])
-        reads = [(at[1:].searchsorted(starts, "right"), at[:-1].searchsorted(starts + width)) for at in edges]
-        owns = [((at[:-1] + at[1:]) / 2).searchsorted(borders).tolist() for at in edges]
+        reads = [(at[2::2].searchsorted(starts, "right"), at[:-1:2].searchsorted(starts + width)) for at in places]
+        owns = [at[1::2].searchsorted(borders).tolist() for at in places]
         found = [
             Window(
                 [slice(int(first[n]), int(stop[n])) for first, stop in reads], [slice(*own[n : n + 2]) for own in owns]
@@ -53,17 +54,18 @@ def windows(words: Sequence[Sequence[str]], pieces: Sequence[Sequence[int]], roo
     return []
 
 
-def _along_row(words: Sequence[Sequence[str]], edges: list[Integers]) -> list[np.ndarray]:
-    """Puts the edges of all texts' words on one scale, the subwords that have passed in all of them together.
+def _along_row(words: Sequence[Sequence[str]], places: list[np.ndarray]) -> list[np.ndarray]:
+    """Puts places in all texts on one scale, the subwords that have passed in all of them together.
 
     The source keeps pace with the reference. So does the MT, but for what it omits or adds.
     """
-    ends = np.array([each[-1] for each in edges], np.float64)
+    ends = np.array([each[-1] for each in places])
     anchors = np.array([0 * ends, ends])
     if len(words) > 2 and (shared := _shared(words[0], words[2])):
-        mt, ref = ((edges[text][at] + edges[text][at + 1]) / 2 for text, at in zip((0, 2), np.array(shared).T, strict=True))
+        in_mt, in_ref = 2 * np.array(shared).T + 1
+        mt, ref = places[0][in_mt], places[2][in_ref]
         anchors = np.insert(anchors, 1, np.stack([mt, ref * ends[1] / ends[2], ref], 1), 0)
-    return [np.interp(each, anchors[:, text], anchors.sum(1)) for text, each in enumerate(edges)]
+    return [np.interp(each, anchors[:, text], anchors.sum(1)) for text, each in enumerate(places)]
 
 
 def _shared(mt: Sequence[str], ref: Sequence[str]) -> list[tuple[int, int]]:

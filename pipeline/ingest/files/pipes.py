@@ -37,7 +37,9 @@ def _saved(url: str, copy: Path, is_table: bool) -> str:
     with nullcontext(sys.stdin.buffer) if url == STANDARD_INPUT else open(url, "rb") as pipe, writing(copy.parent):
         head = pipe.read(8)
         start = head.removeprefix(b"\xef\xbb\xbf").replace(b" ", b"")
-        copy = copy.with_suffix(next((end for mark, end in _ENDINGS.items() if is_table and start.startswith(mark)), ""))
+        copy = copy.with_suffix(
+            next((end for mark, end in _ENDINGS.items() if is_table and start.startswith(mark)), "")
+        )
         with copy.open("wb") as file:
             file.write(head)
             shutil.copyfileobj(pipe, file)

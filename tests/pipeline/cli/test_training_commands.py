@@ -1,18 +1,23 @@
 """`predict`, `finetune-mt` and `grid` as a user runs them."""
 
+import io
 import json
 import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests import planted, tiny
-from wordqe.pipeline.evaluate import evaluate
 from tests.corpora import rows_to_tag
+from wordqe.pipeline.evaluate import evaluate
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.schemas.recipe import Recipe
 from wordqe.schemas.settings import Model
 from wordqe.training.config import TranslatorConfig
+from wordqe.training.data.frames import Framer
+from wordqe.training.data.instances import Instance
 from wordqe.training.finetune_mt import draw
 from wordqe.training.predict import Predictor
 from wordqe.workers.nn import hub
@@ -37,13 +42,77 @@ def test_raw_text_gets_spans_and_tags(tagger):
 
 
 def test_every_row_has_all_its_tags_or_an_error_and_keeps_its_place(tagger):
-    rows = [("dog", "Hund " * count) for count in range(140)] + [("", "Hund"), ("dog", "x" * 5001), ("dog", "blaue")]
-    *found, empty, huge, last = Predictor(tagger).predict(rows, None)
-    tagged = [len(one["tags"]) for one in found if "error" not in one]
-    assert tagged == [*range(len(tagged))]
-    assert re.match(r"it has 1(29|3\d) subwords, and the model takes 128", found[len(tagged)]["error"])
+    rows = [("dog", "Hund " * count) for count in range(140)] + [("dog " * 300, "")]
+    rows += [("", "Hund"), ("dog", "x" * 5001), ("dog", "x" * 200), ("dog", "blaue")]
+    *found, empty, huge, word, last = Predictor(tagger).predict(rows, None)
+    assert [len(one["tags"]) for one in found] == [len(one["gap_tags"]) - 1 for one in found] == [*range(140), 0]
     assert (empty["error"], "5,000 characters" in huge["error"]) == ("the source is empty", True)
-    assert (last["line"], last["tags"]) == (143, ["BAD"])
+    assert word["error"].startswith("a word is too long")
+    assert (last["line"], last["tags"]) == (145, ["BAD"])
+
+
+def test_a_long_row_has_the_figures_of_its_windows_each_for_its_own_words(tagger):
+    sentences = [*map(planted.sentence, range(60))]
+    src, mt = ([word for one in sentences for word in one[side]] for side in ("src", "mt"))
+    predictor = Predictor(tagger, "fp32")
+    _, long, _ = predictor.predict([("dog", "Hund"), (" ".join(src), " ".join(mt)), ("tree", "Baum")], None)
+    parts = Framer(hub.pretrained("AutoTokenizer", Model(name=str(tagger))), 128, ()).windows(
+        Instance.unlabelled(src, mt), False
+    )
+    found = [*predictor.predict([(" ".join(part.src), " ".join(part.mt)) for part, _ in parts], None)]
+    assert len(found) > 6
+    for key, text in ("ok_prob", 0), ("source_ok_prob", 1), ("gap_ok_prob", 0):
+        expected = [value for one, (_, at) in zip(found, parts, strict=True) for value in one[key][at.inner(text)]]
+        assert long[key] == pytest.approx(expected + found[-1][key][-1:] * (key == "gap_ok_prob"), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["tsv", "jsonl", "parquet", "mt"])
+def test_predict_reads_standard_input(tagger, tmp_path, command, monkeypatch, kind):
+    row, arguments = {"src": "my red dog", "mt": "mein blaue Hund"}, []
+    pq.write_table(pa.Table.from_pylist([row]), parquet := io.BytesIO())
+    given = {"tsv": "\t".join(row.values()), "jsonl": f"\ufeff{json.dumps(row)}", "mt": row["mt"]}.get(kind)
+    if kind == "mt":
+        (tmp_path / "a.en").write_text(row["src"])
+        arguments = [tmp_path / "a.en", "-"]
+
+    def piped(content):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+        return command("predict", tagger, *arguments, "--pair", "en-de")
+
+    [record] = records(piped(given.encode() if given else parquet.getvalue())[1])
+    assert (record["pair"], record["tags"]) == ("en-de", ["OK", "BAD", "OK"])
+    status, output, errors = piped(b"one\ntwo\n")
+    assert (status, output, "standard input" in errors) == (1, "", True)
+
+
+def test_a_threshold_moves_the_tags_and_spans_of_mt_words(tagger, tmp_path, command):
+    (tmp_path / "a.tsv").write_text("my red dog\tmein blaue Hund\n")
+
+    def cut(threshold):
+        return command("predict", tagger, tmp_path / "a.tsv", "--pretokenized", "--threshold", threshold)
+
+    [none], [every] = records(cut(0)[1]), records(cut(1)[1])
+    assert (none["tags"], none["error_spans"], every["tags"]) == (["OK"] * 3, [], ["BAD"] * 3)
+    assert [(one["start"], one["stop"]) for one in every["error_spans"]] == [(0, 15)]
+    assert none["source_tags"] == every["source_tags"] == ["OK", "BAD", "OK"]
+    assert all("--threshold" in cut(wrong)[2] for wrong in (50, "nan"))
+
+
+def test_parquet_holds_what_json_does_and_both_keep_columns(tagger, tmp_path, command):
+    kept = {"tags": [["a"], []], "when": pa.array([1, None], pa.timestamp("ns")), "weight": [float("nan"), 0.5]}
+    pq.write_table(pa.table({"src": ["my red dog", ""], "mt": ["mein blaue Hund", "x"]} | kept), tmp_path / "a.parquet")
+    given = "predict", tagger, tmp_path / "a.parquet", "--pair", "en-de", *(f"--keep={name}" for name in kept)
+    for name in "b.jsonl", "b.parquet":
+        assert command(*given, "--out", tmp_path / name)[:2] == (0, "")
+    found, table = records((tmp_path / "b.jsonl").read_text()), pq.read_table(tmp_path / "b.parquet")
+    assert [[one.pop(name) for name in ("input_tags", "when", "weight")] for one in found] == [
+        [["a"], "1970-01-01 00:00:00.000000001", None],
+        [[], None, 0.5],
+    ]
+    assert table["when"].combine_chunks() == kept["when"]
+    rows = table.drop_columns(["input_tags", "when", "weight"]).to_pylist()
+    assert [{key: value for key, value in row.items() if value is not None} for row in rows] == found
+    assert "is the input" in command(*given, "--out", tmp_path / "a.parquet")[2]
 
 
 @pytest.mark.parametrize(
@@ -91,12 +160,13 @@ def test_predict_names_a_bad_row_and_refuses_files_that_do_not_line_up(tagger, t
     assert "holds no trained model" in command("predict", tmp_path, tmp_path)[2]
 
 
-def test_evaluate_reads_predictions_of_all_three_sides(toy, tagger, tmp_path, command):
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+def test_evaluate_reads_predictions_of_all_three_sides(toy, tagger, tmp_path, command, out):
     sentences = [*map(json.loads, open(toy.test))]  # noqa: SIM115
     for name in "src", "mt":
         (tmp_path / f"a.{name}").write_text("".join(" ".join(one[name]) + "\n" for one in sentences))
-    (tmp_path / "out.jsonl").write_text(command("predict", tagger, tmp_path)[1])
-    results = evaluate(toy.test, [tmp_path / "out.jsonl"]).results
+    command("predict", tagger, tmp_path, "--out", tmp_path / out)
+    results = evaluate(toy.test, [tmp_path / out]).results
     assert [one.side for one in results] == ["mt", "gap", "source"]
     for one in results:
         assert 0.9 < one.mcc_interval[0] <= one.scores.mcc <= one.mcc_interval[1]

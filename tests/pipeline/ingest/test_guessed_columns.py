@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tests.corpora import csv_text, ingest, parquet, save, texts, tsv
+from tests.corpora import csv_text, ingest, parquet, rows_to_tag, save, texts, tsv
 from tests.rig import ROOT
-from tests.corpora import rows_to_tag
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.corpora import EN_DE, save, shards, survey_translated
+from tests.corpora import EN_DE, rows_to_tag, save, shards, survey_translated
 from wordqe.pipeline.evaluate import evaluate
-from tests.corpora import rows_to_tag
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.workers.evaluation.tag_files import read_tagged

@@ -6,11 +6,10 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from tests.corpora import EN_DE, save, shards, survey_translated
+from tests.corpora import EN_DE, rows_to_tag, save, shards, survey_translated
 from tests.workers.evaluation.test_mlqe import for_predict, packed
 from wordqe.pipeline.evaluate import evaluate
 from wordqe.pipeline.ingest.sentences import is_mlqe
-from tests.corpora import rows_to_tag
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.workers.evaluation.tag_files import read_tagged

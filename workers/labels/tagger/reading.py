@@ -34,6 +34,8 @@ class Reading(NamedTuple):
 READING = pa.struct(
     [*((name, pa.list_(pa.int32())) for name in Reading._fields[:4]), ("hints", pa.list_(pa.float32()))]
 )
+# With each reading, the MT words that take their labels from it.
+_READINGS = pa.list_(pa.list_(pa.struct({"reading": READING, "start": pa.int64(), "stop": pa.int64()})))
 
 
 class Pieces(dict[str, list[int]]):
@@ -87,21 +89,32 @@ def reader_for(judge: Model) -> tuple[Reader, int]:
 
 
 def read_for_judge(rows: pa.Table, settings: Settings) -> pa.Table:
-    """The text stage: gives rows of words their `readings`, one for each reference, or a `reason` if too long.
+    """The text stage: gives rows of words their `readings`, a list for each reference, or a `reason` if too long.
 
-    A further reference that is blank or too long is passed over.
+    A list has the whole row, or outside a build its windows. A further reference that gives neither is passed over.
     """
     assert settings.judge
     reader, longest = reader_for(settings.judge)
     split = between_spaces if settings.pretokenized else _splitter(settings.tgt_lang).spans
+
+    def read(*texts: Sequence[str]) -> list[tuple[Reading, int, int]]:
+        if len((whole := reader(*texts)).ids) <= longest:
+            return [(whole, 0, len(texts[0]))]
+        return [
+            (reader(*(text[part] for text, part in zip(texts, one.read, strict=True))), owned.start, owned.stop)
+            for one in ([] if settings.translator else reader.windows(texts, longest))
+            if (owned := one.inner(0)).start < owned.stop
+        ]
+
     readings = []
     for row in rows.to_pylist():
         mt, src = row["mt_words"], row["src_words"]
         further = ([text[a:b] for a, b in split(text)] for text in filter(None, row.get(FURTHER_REFS.name) or ()))
-        kept = [row["ref_words"], *(ref for ref in further if ref and reader.length(mt, src, ref) <= longest)]
-        readings.append([reader(mt, src, ref) for ref in kept])
-    reasons = [Reason.TOO_LONG.value if len(each[0].ids) > longest else None for each in readings]
-    return pa.table({"readings": pa.array(readings, pa.list_(READING)), "reason": pa.array(reasons, pa.string())})
+        readings.append(
+            [read(mt, src, row["ref_words"]), *filter(None, (read(mt, src, ref) for ref in further if ref))]
+        )
+    reasons = [None if each[0] else Reason.TOO_LONG.value for each in readings]
+    return pa.table({"readings": pa.array(readings, _READINGS), "reason": pa.array(reasons, pa.string())})
 
 
 @lru_cache(REMEMBERED_WORDS)

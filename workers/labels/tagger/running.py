@@ -53,7 +53,9 @@ class Tagger:
         found = graded(with_columns(found, mt_spans=rows["mt_spans"]), self.traits)
         return with_columns(rows, reason=reason, **{name: found[name] for name in ("ok_prob", "error_spans", "score")})
 
-    def _chances(self, readings: pa.StructArray, progress: Progress | None) -> pa.Table:
+    def _chances(self, windows: pa.ListArray, progress: Progress | None) -> pa.Table:
+        """A row for each list of readings. Its score is their mean, by the MT words that each owns."""
+        readings, start, stop = windows.flatten().flatten()
         words, tokens = lengths_of(readings.field("mt_pieces")) - 1, lengths_of(readings.field("ids"))
         ok, major, score = (np.empty(count, np.float32) for count in (words.sum(), words.sum(), len(readings)))
 
@@ -66,4 +68,7 @@ class Tagger:
         for batch, chances in list(self.budget.map(judge, tokens, progress)):
             at = ranges(starts_of(words)[batch], words[batch])
             ok[at], major[at], score[batch] = (each.cpu().numpy() for each in chances)
-        return pa.table({"ok_prob": lists_of(ok, words), "major_prob": lists_of(major, words), "score": score})
+        owned, owners = np.subtract(stop, start), np.arange(len(windows)).repeat(lengths_of(windows))
+        at, counts = ranges(starts_of(words) + start, owned), np.bincount(owners, owned, len(windows)).astype(np.int64)
+        mean = (np.bincount(owners, score * owned, len(windows)) / counts).astype(np.float32)
+        return pa.table({"ok_prob": lists_of(ok[at], counts), "major_prob": lists_of(major[at], counts), "score": mean})

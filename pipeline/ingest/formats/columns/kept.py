@@ -10,7 +10,9 @@ SYSTEM = "mt:"
 _OURS = {*DATA.names, *REJECTS.names, FURTHER_REFS.name, "pair", "score", "error_spans", "mt_logprob"}
 # What ingest and the workers add to a row on its way.
 _SCRATCH = re.compile(
-    rf"fault|place|owner|surface|ref\d+|(source|output|joint|src|ref)_ids|(src|mt|ref)_pieces|{SYSTEM}.*", re.DOTALL
+    r"fault|place|owner|surface|windows|readings|major_prob|ref\d+|(source|output|joint|src|ref)_ids"
+    rf"|(src|mt|ref)_(pieces|traits)|{SYSTEM}.*",
+    re.DOTALL,
 )
 
 
