@@ -1,4 +1,4 @@
-"""Labels for MT that already exists, on a build's own shards, resume and output."""
+"""Labels for MT that already exists, on a build's own shards, resume and output. `Labeller` does it in memory."""
 
 import os
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from ..workers.dataset.reader import DatasetReader
 from ..workers.dataset.records import is_dataset, read_manifest
 from ..workers.stages import Stages
 from .build import build
+from .jobs.labeller import Labeller as Labeller
 
 _FOLDER_HASH_DIGITS = 32  # A hub's commit has 40.
 

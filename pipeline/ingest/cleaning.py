@@ -29,6 +29,7 @@ FAULTS = [
     Reason.DUPLICATE,
     Reason.MT_EMPTY,
 ]
+REASONS = pa.array([reason and reason.value for reason in FAULTS], pa.string())
 # Joined files leave byte-order marks at the start of lines, and fixed-width exports NULs at their end.
 _PADDING = SPACES + "\ufeff\u200b\0"
 
@@ -49,7 +50,7 @@ def read_rows(reading: Reading, limit: int | None = None) -> Iterator[pa.Table]:
     for raw in READERS[reading.format](reading):
         raw = raw if limit is None else raw[: limit - count]
         if len(raw):
-            yield _clean(_by_system(raw.add_column(0, "line", [np.arange(len(raw)) + count + 1])), reading)
+            yield clean_rows(_by_system(raw.add_column(0, "line", [np.arange(len(raw)) + count + 1])), reading)
         count += len(raw)
         if count == limit:
             return
@@ -97,7 +98,8 @@ def _without_eos(mt: pa.Array) -> pa.Array:
     return pa.array([unescaped(one.removesuffix(EOS)).rstrip() if one.endswith(EOS) else one for one in texts])
 
 
-def _clean(raw: pa.Table, reading: Reading) -> pa.Table:
+def clean_rows(raw: pa.Table, reading: Reading) -> pa.Table:
+    """A reader's numbered rows as trimmed text, with their `fault`."""
     columns, texts = {name: raw[name].combine_chunks() for name in raw.column_names}, reading.texts
     for name, column in columns.items():
         if reading.format != "parquet" and pa.types.is_binary(column.type) and not is_text(name):
@@ -108,7 +110,7 @@ def _clean(raw: pa.Table, reading: Reading) -> pa.Table:
         text, invalid = clean_text(columns[name].fill_null(b""))
         text = _without_eos(text) if name == "mt" else text
         size = np.asarray(pc.binary_length(text))
-        size = np.asarray(pc.utf8_length(text)) if size.max() > MAX_CHARACTERS else size
+        size = np.asarray(pc.utf8_length(text)) if size.max(initial=0) > MAX_CHARACTERS else size
         # In the order of FAULTS.
         marks[name] = np.stack([invalid, np.asarray(columns[name].is_null()), size == 0, size > MAX_CHARACTERS])
         columns[name] = text

@@ -13,14 +13,13 @@ from ...schemas.columns import FURTHER_REFS, REJECTS, Reason, with_columns
 from ...schemas.errors import WordqeError
 from ...schemas.manifest import origin_of
 from .canonical import composed_column
-from .cleaning import FAULTS, MAX_CHARACTERS, read_rows
+from .cleaning import FAULTS, MAX_CHARACTERS, REASONS, read_rows
 from .duplicates import SeenPairs
 from .exclusions import Exclusions
 from .growth import Draw, Portion
 from .reading import SRC_REF
 from .surveying import Digest, Input
 
-_REASONS = pa.array([reason and reason.value for reason in FAULTS], pa.string())
 _DUPLICATE = FAULTS.index(Reason.DUPLICATE)
 _SYMMETRIC = pa.array([reason.value for reason in FAULTS if reason and reason is not Reason.MT_EMPTY])
 _NOT_SEEN = pa.array([Reason.DUPLICATE.value, Reason.INVALID_BYTES.value, Reason.MALFORMED.value])
@@ -164,7 +163,7 @@ def _staged(rows: pa.Table, one: Input, number: int) -> pa.Table:
     columns = {field.name: pa.nulls(len(rows), field.type) for field in REJECTS} | {
         "id": pc.binary_join_element_wise(*parts, *([rows["system"]] if one.rows_per_line > 1 else []), "/"),
         "input": pa.repeat(origin_of(one.name, one.reading.split), len(rows)),
-        "reason": _REASONS.take(rows["fault"]),
+        "reason": REASONS.take(rows["fault"]),
     }
     columns |= {name: rows[name] for name in rows.column_names if name != "fault"}
     # A Parquet file may number its systems.

@@ -138,7 +138,7 @@ def name_of(reading: Reading, taken: set[str]) -> str:
 
 
 def _read(reading: Reading, name: str, limit: int | None, runs: int) -> Input:
-    digest, sample, health, count = Digest(), _Sample(reading, runs), _Health(reading), 0
+    digest, sample, health, count = Digest(), Sample(reading, runs), _Health(reading), 0
     checkpoints, carried, per_line = [], pa.schema([]), 1
     for rows in read_rows(reading, limit):
         if not count:
@@ -155,7 +155,7 @@ def _read(reading: Reading, name: str, limit: int | None, runs: int) -> Input:
     return Input(reading, name, count, checkpoints, list(sample.runs.values()), carried, limit, per_line)
 
 
-class _Sample:
+class Sample:
     """Evenly spaced runs of rows from a stream of unknown length: the spacing doubles whenever there are too many."""
 
     def __init__(self, reading: Reading, most: int) -> None:

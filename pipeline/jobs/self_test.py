@@ -4,8 +4,8 @@ Every word of such a translation is right. So the threshold goes just below near
 at which the encoder can't tell that they are right is of no use.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ...schemas.errors import WordqeError
 from ...schemas.events import Emit, Note, Phase, PhaseBegan
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 256
 _LEAST_MATCHED = 0.5
+Match = Callable[[list[str], list[str], Settings], SelfMatch | Fault | None]  # as `ShardWorker.match_itself`
+Tell = Callable[[str], object]
 
 
 def with_threshold(
@@ -29,11 +31,23 @@ def with_threshold(
 ) -> Fingerprint:
     """The fingerprint with a threshold, and a lower layer if the encoder fails at the default one."""
     emit(PhaseBegan(Phase.FINDING_THRESHOLD, pair))
-    rows, settings = corpora.sample(pair), fingerprint.settings(pair)
+
+    def match(sources: list[str], references: list[str], settings: Settings) -> SelfMatch | Fault | None:
+        return scheduler.ask(ActorState.SAMPLING, ShardActor.match_itself, sources, references, settings)
+
+    settings, is_open = fingerprint.settings(pair), corpora.pairs[pair].leaves_layer_open
+    found = found_threshold(corpora.sample(pair), settings, is_open, match, lambda text: emit(Note(text)))
+    return fingerprint.model_copy(update=found)
+
+
+def found_threshold(
+    rows: Sequence[Row], settings: Settings, any_layer: bool, match: Match, tell: Tell
+) -> dict[str, Any]:
+    """The `layer` and the `threshold` for these sampled rows."""
     rows = rows[:: max(1, -(-len(rows) // _MOST_ROWS))]
     tried: dict[int, SelfMatch] = {}
-    for layer in range(settings.layer, 0, -2) if corpora.pairs[pair].leaves_layer_open else [settings.layer]:
-        tried[layer] = _match(rows, settings.model_copy(update={"layer": layer}), scheduler, emit)
+    for layer in range(settings.layer, 0, -2) if any_layer else [settings.layer]:
+        tried[layer] = _match(rows, settings.model_copy(update={"layer": layer}), match, tell)
         if tried[layer].is_sound:
             break
     else:
@@ -45,28 +59,24 @@ def with_threshold(
             f"find themselves, and the soft labels go down to {found.threshold:g}; choose another --encoder or --layer"
         )
     if not found.is_sound:
-        emit(
-            Note(
-                f"{where} matches references with themselves poorly: {found.matched:.1%} of the words find themselves, "
-                f"and ok_prob marks {found.doubted:.1%}. Another --encoder or --layer would label better."
-            )
+        tell(
+            f"{where} matches references with themselves poorly: {found.matched:.1%} of the words find themselves, "
+            f"and ok_prob marks {found.doubted:.1%}. Another --encoder or --layer would label better."
         )
     elif layer != settings.layer:
-        emit(Note(f"Using {where}: at layer {settings.layer}, it matches references with themselves poorly."))
-    return fingerprint.model_copy(update={"layer": layer, "threshold": found.threshold})
+        tell(f"Using {where}: at layer {settings.layer}, it matches references with themselves poorly.")
+    return {"layer": layer, "threshold": found.threshold}
 
 
-def _match(rows: Sequence[Row], settings: Settings, scheduler: "Scheduler", emit: Emit) -> SelfMatch:
+def _match(rows: Sequence[Row], settings: Settings, match: Match, tell: Tell) -> SelfMatch:
     # A sampled row may crash workers, or none may fit the encoder. That is for the shards to deal with.
     half, cause = len(rows) // 2, "it gives no numbers"
     for some in filter(None, (rows, rows[:half], rows[half:], [Row(0, HARMLESS["src"], HARMLESS["ref"])])):
-        found = scheduler.ask(
-            ActorState.SAMPLING, ShardActor.match_itself, [row.src for row in some], [row.ref for row in some], settings
-        )
+        found = match([row.src for row in some], [row.ref for row in some], settings)
         if isinstance(found, SelfMatch):
             if some is not rows:
                 what = "half of the sample" if some[0].line else "one sentence of our own; consider --threshold"
-                emit(Note(f"The sample could not be labelled whole, so the threshold rests on {what}."))
+                tell(f"The sample could not be labelled whole, so the threshold rests on {what}.")
             return found
         cause = found.message if isinstance(found, Fault) else cause
     raise WordqeError(f"{settings.encoder.name} can't match a reference with itself: {cause}; choose another --encoder")

@@ -33,7 +33,7 @@ def split_words(rows: pa.Table, settings: Settings, whole: bool = False) -> pa.T
         words[side] = words_at(texts, spans[side])
     joint, (src, mt, ref) = join(words), map(lengths_of, words.values())
     long, cuts = lengths_of(joint["joint_ids"]) > join.longest, {}
-    for at in np.flatnonzero(long & (src * ref * mt > 0)) if not (whole or settings.translator) else ():
+    for at in [] if whole or settings.translator else np.flatnonzero(long & (src * ref * mt > 0)).tolist():
         texts = [words[side][at].as_py() for side in _SIDES]
         pieces = [joint[f"{side}_pieces"][at].as_py() for side in _SIDES]
         cuts[at] = [one for one in windows(texts, pieces, join.longest - 1 - len(_SIDES)) if texts[0][one.owned[0]]]
