@@ -59,7 +59,7 @@ class Steps:
 
     def start(self, live: int, with_tokens: bool) -> Callable[[], Outcome]:
         """Start a step for about this many beams, and return a function that waits for its outcome."""
-        wanted = self.beams.report[:-1], self.beams.tokens[:-1] if with_tokens else None
+        wanted = [self.beams.report[:-1], self.beams.tokens[:-1]][: 1 + with_tokens]
         if not self.lag:
             self._step(live)
             return partial(_when_ready, None, *wanted)
@@ -70,7 +70,7 @@ class Steps:
         else:
             self._step(count)  # also compiles the kernels, which a capture can't do
             self._graphs[count] = self._capture(count)
-        copies = [None if each is None else each.to("cpu", non_blocking=True, copy=True) for each in wanted]
+        copies = [each.to("cpu", non_blocking=True, copy=True) for each in wanted]
         ready = torch.cuda.Event(blocking=True)  # Otherwise the wait would spin, on a core that text work needs.
         ready.record()
         return partial(_when_ready, ready, *copies)
@@ -92,7 +92,7 @@ class Steps:
         return graph
 
 
-def _when_ready(ready: torch.cuda.Event | None, report: torch.Tensor, tokens: torch.Tensor | None) -> Outcome:
+def _when_ready(ready: torch.cuda.Event | None, report: torch.Tensor, tokens: torch.Tensor | None = None) -> Outcome:
     if ready:
         ready.synchronize()
     return report.numpy(), None if tokens is None else tokens.numpy()
