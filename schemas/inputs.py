@@ -6,7 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 Format = Literal["lines", "tsv", "csv", "jsonl", "parquet", "tmx", "xliff"]
-Paths = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Paths = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
+]
 Column = Annotated[int, Field(ge=1, strict=True)] | Annotated[str, Field(min_length=1)]
 
 
@@ -42,7 +45,7 @@ class Corpus(BaseModel):
     def _from_paths(cls, value: Any) -> Any:
         return {"files": value} if isinstance(value, str | list | tuple) else value
 
-    @field_validator("columns", mode="before")
+    @field_validator("columns", mode="before", json_schema_input_type=str | tuple[Column, Column])
     @classmethod
     def _from_flag(cls, value: Any) -> Any:
         if not isinstance(value, str):
@@ -52,7 +55,7 @@ class Corpus(BaseModel):
             raise ValueError("give two columns, the source and the reference, as in 'en,de' or '3,4'")
         return [int(name) if name.isdecimal() else name for name in names]
 
-    @field_validator("mt_column", "keep", mode="before")
+    @field_validator("mt_column", "keep", mode="before", json_schema_input_type=Column | list[Column])
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         """A flag's digits are a number. Its commas stay, since a column's name may hold one."""

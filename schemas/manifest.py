@@ -228,6 +228,7 @@ class PairRecord(Counts):
     licences: dict[str, str] = Field(default={}, exclude_if=not_, description="By a model's role, or `input NAME`")
     derived: list[Derivation] = Field(default=[], exclude_if=not_, description="The steps since its build, in order")
     commits: dict[int, Commit] = {}
+    superseded: dict[int, list[Commit]] = Field(default={}, exclude_if=not_, description="Under stricter filters")
     histograms: Histograms | None = None
     counted: set[int] = Field(default=set(), description="The shards in `histograms`: one that is redone counts once")
 
@@ -241,6 +242,20 @@ class PairRecord(Counts):
             self.histograms = self.histograms + record.histograms if self.histograms else record.histograms
             self.counted.add(number)
 
+    def supersede(self) -> None:
+        """Sets every commit aside, for a looser filter. Its shard is unfinished again, but keeps its files."""
+        earlier = {number: [*self.superseded.get(number, ()), commit] for number, commit in self.commits.items()}
+        self.superseded, self.commits, self.histograms, self.counted = self.superseded | earlier, {}, None, set()
+
+    def last(self, number: int) -> Commit:
+        """A shard's commit, or else its last superseded one."""
+        return self.commits.get(number) or self.superseded[number][-1]
+
+    @property
+    def made(self) -> set[int]:
+        """The shards that have been finished, under this filter or a stricter one."""
+        return self.commits.keys() | self.superseded.keys()
+
     @property
     def labels(self) -> dict[str, Rates]:
         return self.histograms.rates() if self.histograms else {}
@@ -248,7 +263,7 @@ class PairRecord(Counts):
     def started(self) -> list[InputRecord]:
         """The records up to the last that has a finished shard. Later ones have cost nothing, and may still change."""
         firsts = accumulate((one.shard_count(self.fingerprint.shard_size) for one in self.inputs), initial=0)
-        last = max(self.commits, default=-1)
+        last = max(self.made, default=-1)
         found = [one for one, first in zip(self.inputs, firsts, strict=False) if first <= last]
         # A sample may have taken no row of its last files.
         return [*found, *takewhile(lambda one: not one.rows, self.inputs[len(found) :])] if found else []

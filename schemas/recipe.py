@@ -37,16 +37,16 @@ class Choices(Options):
     """The keys that stand at the top of a recipe, for all pairs, or under one pair."""
 
     translator: str | Literal[False] = Field(default=DEFAULT_TRANSLATOR, description="False labels the inputs' own MT")
-    encoder: str = DEFAULT_ENCODER
+    encoder: str = Field(default=DEFAULT_ENCODER, description="The model whose word vectors transport compares")
     similarity: str | Literal[False] = Field(default=DEFAULT_SIMILARITY, description="False turns the filter off")
     threshold: float | None = Field(default=None, ge=0, le=1, description="By default as measured, or else found")
     settings: str | None = Field(default=None, description="A file that `calibrate` wrote, or its folder")
     judge: str | None = Field(default=None, description="A folder from `train` or `calibrate`; by default, the shipped")
-    pretokenized: bool = False
+    pretokenized: bool = Field(default=False, description="Words are what stands between spaces")
     language_filter: bool | None = Field(default=None, description="By default on, in a build that is checked")
     both_directions: bool = Field(default=False, description="Also build the opposite pair, from the same rows")
     precision: Precision | None = Field(default=None, description="By default, the best that the first worker has")
-    shard_size: int = Field(default=10_000, ge=1, le=1_000_000)
+    shard_size: int = Field(default=10_000, ge=1, le=1_000_000, description="Input rows in a shard")
     exclude: Paths = Field(default=(), description="Test sets: pairs with a side in one are rejected")
     licences: Licences = Licences()
 
@@ -61,7 +61,7 @@ class Choices(Options):
 class PairRecipe(Choices):
     inputs: tuple[Corpus, ...] = Field(min_length=1)
 
-    @field_validator("inputs", mode="before")
+    @field_validator("inputs", mode="before", json_schema_input_type=str | Corpus | list[str | list[str] | Corpus])
     @classmethod
     def _as_on_the_command_line(cls, value: Any) -> Any:
         """Bare paths are one corpus, so that `["a.en", "a.de"]` is a line-aligned pair."""
@@ -100,8 +100,12 @@ class PairRecipe(Choices):
 
 
 class Recipe(Choices):
-    out: str | None = None
-    pairs: dict[str, PairRecipe] = Field(min_length=1)
+    """What `wordqe build` is to make."""
+
+    model_config = ConfigDict(json_schema_extra={"$schema": "https://json-schema.org/draft/2020-12/schema"})
+
+    out: str | None = Field(default=None, description="The dataset's folder: a path, s3:// or gs://")
+    pairs: dict[str, PairRecipe] = Field(min_length=1, description="By their languages, as in en-de")
 
     @field_validator("pairs")
     @classmethod

@@ -40,11 +40,11 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    min_similarity: float = Field(default=0.7, ge=-1, le=1)
-    beam: int = Field(default=5, ge=1, le=15)
+    min_similarity: float = Field(default=0.7, ge=-1, le=1, description="Pairs below this cosine are rejected")
+    beam: int = Field(default=5, ge=1, le=15, description="Beam width")
     max_tokens: int = Field(default=128, ge=1, le=510, description="Subwords in a translation; twice that in a source")
-    approximate: bool = False
-    layer: int = Field(default=8, ge=0)
+    approximate: bool = Field(default=False, description="Decode faster, with slightly different translations")
+    layer: int = Field(default=8, ge=0, description="The encoder's")
     order: Order = Field(default=DEFAULT_ORDER, description="Of the three texts in the encoder's input")
     mass: float = Field(
         default=0.02, gt=0, le=1, description="The share of words that transport moves, the paper's λ_m"

@@ -19,11 +19,29 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM)
 app = typer.Typer(
     help="Turn parallel corpora into training data for word-level translation quality estimation.",
     cls=NoRepeats,
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"wordqe {version('wordqe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 # Commands are listed in the order of their groups.
 _own = typer.Typer()
 app.add_typer(building.app)
@@ -144,7 +162,11 @@ def main() -> None:
     for each in _STOPPING:
         signal.signal(each, stop)
     try:
-        app()
+        try:
+            app()
+        except ModuleNotFoundError:
+            flags.check_whole_install()
+            raise
     except BaseException as error:
         # On its way up, an interrupt may have been turned into any other exception.
         if received:

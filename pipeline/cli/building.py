@@ -79,13 +79,17 @@ def _job_command(command: Callable[..., None]) -> None:
 
 
 @_job_command
-def build(job: _Job, sample: flags.Sample = None) -> None:
+def build(
+    job: _Job,
+    sample: flags.Sample = None,
+    log: Annotated[str | None, flag("Append a line of JSON to this file for each event.", "FILE")] = None,
+    json: Annotated[bool, flag("Print the summary as JSON.", None, "--json")] = False,
+) -> None:
     """Build a labelled dataset. The same command resumes it, and one with other inputs adds to it."""
     from ..build import build
 
-    print_summary(
-        build(job.recipe, job.out, job.resources, check=job.check, append=job.append), job.out or "", job.show
-    )
+    manifest = build(job.recipe, job.out, job.resources, check=job.check, append=job.append, log=log)
+    print_summary(manifest, job.out or "", job.show, json)
 
 
 @_job_command
@@ -111,6 +115,16 @@ def plan(
     else:
         Console(highlight=False).print(show_plan(found))
         print_rows(found.examples)
+
+
+@app.command()
+def schema() -> None:
+    """Print the recipe's JSON Schema, for editors."""
+    from json import dumps
+
+    from ...schemas.recipe import Recipe
+
+    print(dumps(Recipe.model_json_schema(), indent=1))
 
 
 @app.command()

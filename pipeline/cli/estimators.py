@@ -188,6 +188,7 @@ def _changes(changes: list[str] | None, **given: Any) -> dict[str, Any]:
 
 @contextmanager
 def _training(extra: bool = True) -> Iterator[None]:
+    flags.check_whole_install()
     if extra and not all(map(find_spec, ("accelerate", "sacrebleu", "tensorboard"))):
         raise WordqeError("training needs the `train` extra: pip install 'wordqe[train]', or '.[train]' in a clone")
     import torch

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import wraps
+from importlib.util import find_spec
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.errors import plain
+from ...schemas.errors import WordqeError, plain
 
 if TYPE_CHECKING:
     from ...schemas.manifest import Manifest
@@ -74,12 +75,22 @@ def _build_flags(
     """Its parameters are the flags that `build`, `plan` and `label` share."""
 
 
+def check_whole_install() -> None:
+    """Refuses a command that runs models where only the light install is there."""
+    if lacking := [name for name in ("torch", "transformers", "ray") if not find_spec(name)]:
+        raise WordqeError(
+            f"this command runs models, and this install lacks {', '.join(lacking)}; "
+            "install the whole of wordqe, as with `pip install .` in its repository"
+        )
+
+
 def with_build_flags(command: Callable[..., None], own: Iterable[Parameter] = ()) -> Callable[..., None]:
     """Adds the flags that `build`, `plan` and `label` share to a command, which finds them in its context."""
     own, shared = own or signature(command).parameters.values(), signature(_build_flags).parameters
 
     @wraps(command)
     def run(**given: Any) -> None:
+        check_whole_install()
         command(**{name: value for name, value in given.items() if name not in shared})
 
     run.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]

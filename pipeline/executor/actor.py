@@ -23,7 +23,7 @@ from ...workers.dataset import parts
 from ...workers.dataset.histograms import histograms
 from ...workers.dataset.store import StorageError, Store, one_line
 from ...workers.stages import Stages
-from ..output import commits
+from ..output import commits, reopening
 from .collector import collect_sparingly
 from .limits import give_back_memory
 from .site import Site
@@ -123,6 +123,7 @@ class ShardActor:
             raise WordqeError(f"{shard.name}: the stages lost or doubled a row, which is a bug in wordqe")
 
         began = time.perf_counter()
+        tables = reopening.rejoined(self._store, shard, *tables)
         contents = [parts.encode(table) for table in tables]
         drafts = [self._store.draft(content) for content in contents]
         data, rejects = (parts.describe(content, len(table)) for content, table in zip(contents, tables, strict=True))

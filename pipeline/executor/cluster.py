@@ -84,9 +84,10 @@ def session(resources: Resources, shards: int) -> Iterator[Sizing]:
     waits = "wait_for_processes" in inspect.signature(ray.shutdown).parameters
     with ExitStack() as stack:
         stack.enter_context(private_ray.muted())
+        options = own | stack.enter_context(private_ray.traceless()) if private else {}
         stack.callback(ray.shutdown, **({"wait_for_processes": True} if waits else {}))
         with private_ray.confined() if private else nullcontext():
-            _init(address, own if private else {})
+            _init(address, options)
         yield _private_sizing(resources, shards) if private else _shared_sizing(resources)
 
 

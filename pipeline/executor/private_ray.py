@@ -3,8 +3,12 @@
 Ray has no public setting for most of that. This is the only file that touches its private names.
 """
 
+import os
 import pkgutil
+import secrets
+import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,11 +16,13 @@ from typing import Any
 
 import ray
 
-from ...schemas.errors import MachineError
+from ...schemas.errors import MachineError, WordqeError
 from .environment import restored
 
 # Ray takes any /dev/accel* for a TPU, and would ask Google's metadata address about it.
 RESOURCES = {"TPU": 0}
+# A socket's path may have 103 bytes, of which our folder's name and Ray's own take up to 76.
+_LONGEST_FOLDER = 27
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -57,6 +63,39 @@ def confined() -> Iterator[None]:
         if (address := ray.util.get_node_ip_address()) not in ("127.0.0.1", "::1"):  # type: ignore[no-untyped-call]
             raise refusal(f"it would listen at {address}")
         yield
+
+
+@contextmanager
+def traceless() -> Iterator[dict[str, str]]:
+    """Yields options for `ray.init`. The Ray that is started and stopped in this block leaves no file behind.
+
+    It has a token of its own in memory, or it would write one into the user's home. Its logs and sockets are removed,
+    unless RAY_TMPDIR says where they are wanted, or an error sends the user to them.
+    """
+    with ExitStack() as stack:
+        stack.callback(_forget_token)
+        stack.enter_context(restored(RAY_AUTH_TOKEN=secrets.token_hex(32)))
+        _forget_token()
+        if "RAY_TMPDIR" in os.environ:
+            yield {}
+            return
+        place = tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER else "/tmp"
+        folder, wanted = tempfile.mkdtemp(prefix="ray", dir=place), False
+        try:
+            yield {"_temp_dir": folder}
+        except WordqeError as error:
+            if wanted := str(error).endswith(" logs"):
+                error.args = (f"{error}, in {folder}/session_latest/logs",)
+            raise
+        finally:
+            if not wanted:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _forget_token() -> None:
+    """Ray keeps the first token that it reads, which would shut this process out of any later cluster."""
+    if loader := getattr(ray._raylet, "AuthenticationTokenLoader", None):
+        loader.instance().reset_cache()
 
 
 @contextmanager

@@ -28,7 +28,7 @@ from ..executor.site import Site, code_version
 from ..monitor.budget import Budget
 from ..monitor.journal import Journal
 from ..monitor.watcher import Watcher, all_runs
-from ..output import commits
+from ..output import commits, reopening
 from ..output.lease import Lease
 from .corpora import GO_ON, Corpora, refuse_wrong_languages
 from .layout import Layout, recorded_recipe
@@ -58,6 +58,7 @@ class Builder:
         self.emit = to_all(self.journal, self.display)
         self._committing, self._stopped = threading.Condition(), False
         self._commits = 0
+        self._reopened: set[Shard] = set()
 
     def build(self) -> Manifest:
         for note in commits.check_ours(self.store):
@@ -116,6 +117,12 @@ class Builder:
             self.layout.check_buildable(manifest, damaged)
             self.emit(Note(f"Damaged or missing shards to redo: {len(damaged):,}, from {damaged[0].name}."))
         if earlier:
+            self._reopened = {*reopening.reopen(self.store, earlier, manifest)}
+            if self._reopened:
+                count = len(self._reopened)
+                self.emit(
+                    Note(f"The filter is looser: {count:,} shards keep their rows, and gain those it now admits.")
+                )
             # Readers must learn at once that a dataset is no longer complete.
             self.manifest = manifest
             if damaged:
@@ -130,7 +137,7 @@ class Builder:
         from ..executor.scheduler import Scheduler
 
         records = {shard.pair: self.manifest.pairs[shard.pair] for shard in todo}
-        self.layout.check_buildable(self.manifest, todo)
+        self.layout.check_buildable(self.manifest, todo, self._reopened)
         if lacking := later_columns(self.manifest.format_version):
             cure = upgrade_step(self.store.url)
             self.emit(Note(f"The rows that are there lack {', '.join(lacking)}, and so will the new ones; {cure}."))
@@ -212,9 +219,10 @@ class Builder:
         ready = [shard for shard in todo if shard.path(commits.STAGED_FOLDER) in present]
         streams = []
         for name, pair in self.corpora.pairs.items():
-            wanted = {
+            own = {
                 one.number: one for one in todo if one.pair == name and one.path(commits.STAGED_FOLDER) not in present
             }
+            wanted = {number: shard for number, shard in own.items() if shard not in self._reopened}
             source, excluded = self.corpora.mirrors.get(name, name), self.corpora.excluded.get(name)
             shards = self.manifest.pairs[source].shards(source)
             if name in self.corpora.mirrors:
@@ -228,7 +236,9 @@ class Builder:
                     # Deduplication needs the earlier rows, and for a sample all rows. No worker is held meanwhile.
                     self.emit(PhaseBegan(Phase.REREADING, name))
                     cuts = chain([next(cuts)], cuts)
-            streams.append(map(partial(self._stage, wanted), cuts))
+            # These come last, since deduplication may read their files.
+            again = map(self._restaged, [shard for number, shard in own.items() if number not in wanted])
+            streams.append(map(partial(self._stage, own), chain(cuts, again)))
         return chain(ready, *streams)
 
     def _reporting(self, excluded: ingest.Exclusions, portions: list[ingest.Portion]) -> Iterator[tuple[int, pa.Table]]:
@@ -250,7 +260,10 @@ class Builder:
 
     def _built(self, shards: list[Shard], place: int) -> pa.Table:
         shard = shards[place]
-        return commits.committed_rows(self.store, shard, self.manifest.pairs[shard.pair].commits[shard.number])
+        return commits.committed_rows(self.store, shard, self.manifest.pairs[shard.pair].last(shard.number))
+
+    def _restaged(self, shard: Shard) -> tuple[int, pa.Table]:
+        return shard.number, reopening.restaged(self._built([shard], 0))
 
     def _stage(self, wanted: dict[int, Shard], cut: tuple[int, pa.Table]) -> Shard:
         shard, content = wanted[cut[0]], parts.encode(cut[1], staged=True)

@@ -1,6 +1,6 @@
 """Lays a command's pairs and inputs over what the output holds already, and refuses what can't continue it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from ...schemas.columns import FORMAT_VERSION
@@ -12,7 +12,7 @@ from ...workers.dataset.reader import DatasetReader
 from ...workers.dataset.records import upgrade_step
 from ...workers.stages import Stages
 from .. import ingest
-from ..output.fingerprint import check_settings, check_versions, refusal
+from ..output.fingerprint import check_settings, check_versions, is_looser, refusal
 from .corpora import Corpora
 
 
@@ -23,7 +23,7 @@ class Layout:
         self._folder, self._corpora, self._stages, self._append = folder, corpora, stages, append
         self._earlier = earlier.pairs if earlier else {}
         # A pair, or a last input, without a finished shard has cost nothing, and may change in any way.
-        begun = ((name, pair) for name, pair in self._earlier.items() if pair.commits)
+        begun = ((name, pair) for name, pair in self._earlier.items() if pair.made)
         self._begun = {name: pair.model_copy(update={"inputs": pair.started()}) for name, pair in begun}
         self.portions: dict[str, list[ingest.Portion]] = {}
         # Readers load a dataset as one table, so what is added to it gets the columns that it has.
@@ -36,8 +36,8 @@ class Layout:
             if old is None:
                 self._stages.check(now.settings(name))
                 continue
-            check_settings(self._folder, name, old.fingerprint, now)
-            if not _is_finished(name, old):
+            check_settings(self._folder, name, recipe, old.fingerprint, now)
+            if not _is_finished(name, old) or is_looser(recipe, old.fingerprint):
                 check_versions(self._folder, name, recipe, now, self._stages)
 
     def pairs(self) -> dict[str, PairRecord]:
@@ -62,15 +62,15 @@ class Layout:
         started = len(self._begun[name].inputs) if name in self._begun else 0
         return [*{one.record.name: one.input for one in self.portions.get(name, [])[started:] if one.input}.values()]
 
-    def check_buildable(self, manifest: Manifest, shards: Sequence[Shard]) -> None:
-        """Refuses shards whose input this command lacks, and those of a pair that another version began."""
+    def check_buildable(self, manifest: Manifest, shards: Sequence[Shard], reopened: Container[Shard] = ()) -> None:
+        """Refuses shards that need an input that is not named, and those of a pair that another version began."""
         named = {
             (name, one.record.name)
             for name in self._corpora.pairs
             for one in self.portions[self._corpora.mirrors.get(name, name)]
             if one.input or name in self._corpora.mirrors
         }
-        if lacking := next((shard for shard in shards if (shard.pair, shard.input) not in named), None):
+        if lacking := next((one for one in shards if (one.pair, one.input) not in named and one not in reopened), None):
             raise WordqeError(
                 f"{self._folder}: {lacking.name} must be built again, from {lacking.input}; run its command first"
             )
@@ -92,20 +92,23 @@ class Layout:
                 raise WordqeError(f"{self._folder}: can't take {name} in its format; {upgrade_step(self._folder)}")
             carried = old.carried
         if old:
-            check_settings(self._folder, name, old.fingerprint, now)
+            check_settings(self._folder, name, self._corpora.pairs[name], old.fingerprint, now)
             if [*old.carried.items()] != [*carried.items()]:
                 raise refusal(self._folder, name, f"it kept {_listed(old.carried)}, and now {_listed(carried)}")
         if forward and forward.inputs[: len(started)] != started:
             raise refusal(self._folder, name, "it has other inputs than the opposite pair")
         inputs = forward.inputs if forward else self._inputs(name, old, started)
-        return PairRecord(
+        record = PairRecord(
             fingerprint=now,
             thresholds=old.thresholds if old and thresholds.threshold is None else thresholds,
             inputs=inputs,
             licences=(old.licences if old else {}) | self._licences(name),
             carried=carried,
-            **({key: getattr(old, key) for key in ("commits", "histograms", "counted")} if old else {}),
+            **({key: getattr(old, key) for key in ("commits", "histograms", "counted", "superseded")} if old else {}),
         )
+        if old and is_looser(self._corpora.pairs[name], old.fingerprint):
+            record.supersede()
+        return record
 
     def _licences(self, name: str) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -126,7 +129,8 @@ class Layout:
             raise refusal(self._folder, name, difference) from None
         if old and (absent := {one.record.name for one in found if not one.input}):
             named = {one.record.name for one in found} - absent
-            unfinished = (one.input for one in old.shards(name) if one.number not in old.commits)
+            made = old.made
+            unfinished = (one.input for one in old.shards(name) if one.number not in made)
             if lacking := next((one for one in unfinished if one not in named), None):
                 raise refusal(self._folder, name, f"input {lacking} is missing{self._unfinished}")
         return [one.record for one in found]
@@ -150,7 +154,7 @@ def recorded_recipe(recipe: Recipe, earlier: Manifest | None, pairs: dict[str, P
     # A file's name need not be UTF-8, but JSON must.
     now: dict[str, Any] = rewritten(given, lambda text, _: public(text).encode(errors="replace").decode())
     before = earlier.pairs if earlier else {}
-    old = {name: pair for name, pair in by_pair(earlier.recipe if earlier else {}).items() if before[name].commits}
+    old = {name: pair for name, pair in by_pair(earlier.recipe if earlier else {}).items() if before[name].made}
     merged = old | by_pair(now)
     for name in old.keys() & now["pairs"]:
         # One relative path may stand for two corpora, so a corpus is replaced only if it brought no new input.

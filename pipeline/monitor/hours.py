@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 from ...schemas.manifest import Commit, Manifest
 from ...schemas.runs import IDLE, IN_FLIGHT, LOST, WORKING, Account, RunTotals
@@ -22,7 +23,7 @@ def spent(manifest: Manifest | None, runs: Iterable[RunTotals], live: RunTotals 
                 seconds[account] += took
     groups = defaultdict(list)
     for name, pair in manifest.pairs.items() if manifest else ():
-        for commit in pair.commits.values():
+        for commit in chain(pair.commits.values(), *pair.superseded.values()):
             groups[Account(name, WORKING, commit.device, commit.on_gpu)].append(commit)
     for account, commits in groups.items():
         stages: dict[str, float] = defaultdict(float)

@@ -52,7 +52,7 @@ class Journal:
         self._thread.join()
         if error is None:
             self._run.ending = "complete"
-        elif _is_interrupt(error):
+        elif is_interrupt(error):
             self._run.ending = "interrupted"
         else:
             self._run.ending = "budget" if isinstance(error, BudgetError) else "failed"
@@ -118,6 +118,6 @@ class Journal:
         self._store.write(self._path, self.record().model_dump_json().encode())
 
 
-def _is_interrupt(error: BaseException | None) -> bool:
+def is_interrupt(error: BaseException | None) -> bool:
     """Whether an error is Ctrl-C or an exit, or came of one: on its way up it may become any other exception."""
-    return error is not None and (isinstance(error, KeyboardInterrupt | SystemExit) or _is_interrupt(error.__context__))
+    return error is not None and (isinstance(error, KeyboardInterrupt | SystemExit) or is_interrupt(error.__context__))

@@ -90,28 +90,29 @@ def commit_shard(store: Store, shard: Shard, commit: Commit, drafts: Iterable[st
     store.remove(shard.path(STAGED_FOLDER))
 
 
-def withdraw_damaged(store: Store, manifest: Manifest, stamps: dict[str, str]) -> list[Shard]:
-    """Takes back the commits of shards whose files have gone or changed. Only files with a new stamp are read."""
-    suspects = []
-    with suppress(ValueError):
-        suspects = json.loads(store.read(SUSPECTS) or b"[]")
-
-    def intact(shard: Shard) -> bool:
-        for kind in KINDS:
-            path, part = shard.path(kind), getattr(manifest.commit(shard), kind)
+def is_intact(store: Store, shard: Shard, commit: Commit, stamps: dict[str, str]) -> bool:
+    """Whether a shard's files are those of a commit. Only one with a new stamp is read, and the commit takes that."""
+    for kind in KINDS:
+        path, part = shard.path(kind), getattr(commit, kind)
+        if stamps.get(path) != part.stamp:
             if path not in stamps or hashlib.sha256(store.read(path) or b"").hexdigest() != part.sha256:
                 return False
             part.stamp = stamps[path]
-        return True
+    return True
 
-    changed = [
-        shard
-        for shard in manifest.shards()
-        if (commit := manifest.commit(shard))
-        and any(stamps.get(shard.path(kind)) != getattr(commit, kind).stamp for kind in KINDS)
-    ]
-    failed = {shard for shard, sound in zip(changed, in_threads(intact, changed), strict=True) if not sound}
-    damaged = [one for one in manifest.shards() if manifest.commit(one) and (one in failed or one.name in suspects)]
+
+def suspects(store: Store) -> list[str]:
+    """The names of the shards that `verify` has found damaged."""
+    with suppress(ValueError):
+        return list(json.loads(store.read(SUSPECTS) or b"[]"))
+    return []
+
+
+def withdraw_damaged(store: Store, manifest: Manifest, stamps: dict[str, str]) -> list[Shard]:
+    """Takes back the commits of shards whose files have gone or changed. Only files with a new stamp are read."""
+    done, named = {shard: commit for shard in manifest.shards() if (commit := manifest.commit(shard))}, suspects(store)
+    sound = in_threads(lambda shard: is_intact(store, shard, done[shard], stamps), done)
+    damaged = [shard for shard, intact in zip(done, sound, strict=True) if not intact or shard.name in named]
     for shard in damaged:
         store.remove(commit_path(shard))
         del manifest.pairs[shard.pair].commits[shard.number]

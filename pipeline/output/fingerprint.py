@@ -70,15 +70,27 @@ def _was_left_open(record: PairRecord) -> bool:
     return not chosen or record.fingerprint.method_version == 1
 
 
-def check_settings(folder: str, pair: str, earlier: Fingerprint, now: Fingerprint) -> None:
+def is_looser(recipe: PairRecipe, earlier: Fingerprint) -> bool:
+    """Whether the recipe names a lower `min_similarity`. The default is not taken for a wish to translate more."""
+    named = "min_similarity" in recipe.model_fields_set
+    return bool(named and earlier.similarity and earlier.translator and recipe.min_similarity < earlier.min_similarity)
+
+
+def check_settings(folder: str, pair: str, recipe: PairRecipe, earlier: Fingerprint, now: Fingerprint) -> None:
+    if is_looser(recipe, earlier):
+        earlier = earlier.model_copy(update={"min_similarity": now.min_similarity})
     if found := [*_settings(earlier, now)]:
+        stricter = now.min_similarity > earlier.min_similarity and bool(now.similarity)
+        if stricter or (earlier.threshold != now.threshold and earlier.mass == now.mass):
+            found.append("`wordqe derive` makes that change with no model run")
         raise refusal(folder, pair, "; ".join(found))
 
 
 def refusal(folder: str, pair: str, difference: object) -> WordqeError:
     return WordqeError(
         f"{folder}: {pair} was built differently: {difference}. "
-        "Restore that (pairs and inputs may be added, and a limit or sample raised), or choose another --out"
+        "Restore that (pairs and inputs may be added, a limit or sample raised, and --min-similarity lowered), "
+        "or choose another --out"
     )
 
 

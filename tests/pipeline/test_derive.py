@@ -1,0 +1,350 @@
+"""`derive` and a looser filter, against builds that were made with the same settings. Stages are trivial."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from tests import rig
+from tests.trivial import TrivialStages, TrivialWorker, corpus
+from wordqe.pipeline.build import build
+from wordqe.pipeline.dashboard.server import application
+from wordqe.pipeline.derive import derive
+from wordqe.pipeline.evaluate import evaluate
+from wordqe.pipeline.export import export
+from wordqe.pipeline.monitor.hours import spent
+from wordqe.pipeline.output import commits
+from wordqe.pipeline.report import report
+from wordqe.pipeline.status import status
+from wordqe.pipeline.verify import verify
+from wordqe.schemas.columns import with_columns
+from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.recipe import Recipe, Resources
+
+EARLIER = rig.ROOT / "tests" / "earlier"
+
+
+@dataclass
+class Graded(TrivialStages):
+    """A row's similarity and soft label come from its line. The ids that it translates are noted in a file."""
+
+    noted: str = os.devnull
+
+    def worker(self, threads):
+        return GradedWorker(self, self.noted)
+
+
+class GradedWorker(TrivialWorker):
+    def __init__(self, stages, noted):
+        super().__init__(stages)
+        self.noted = noted
+
+    def process(self, rows, settings, progress):
+        if settings.translator:
+            lines, is_open = rows["line"].to_numpy(), np.asarray(rows["reason"].is_null())
+            cosines = (lines % 10 / 10 + 0.05).astype(np.float32)
+            reason = pc.if_else(is_open & (cosines < settings.min_similarity), "low_similarity", rows["reason"])
+            with open(self.noted, "a") as file:
+                print(*rows["id"].filter(reason.is_null()).to_pylist(), file=file)
+            looping = np.asarray(reason.is_null()) & (lines % 11 == 0)
+            made = {name: pc.if_else(looping, "made", rows[name]) for name in ("mt", "system")}
+            similarity = pc.if_else(is_open, cosines, rows["similarity"])
+            rows = with_columns(rows, reason=pc.if_else(looping, "mt_loop", reason), similarity=similarity, **made)
+        result = super().process(rows, settings, progress)
+        kept, ends = rows.filter(rows["reason"].is_null()), np.arange(len(result.data) + 1, dtype=np.int32)
+        soft = (kept["line"].to_numpy() % 4 / 4).astype(np.float32)
+        labels = {"ot_soft": soft, "ot_ok": soft > settings.threshold}
+        lists = {name: pa.ListArray.from_arrays(ends, values) for name, values in labels.items()}
+        result.data = with_columns(result.data, similarity=kept["similarity"], **lists)
+        return result
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    """The second has some of the first's sources, in capitals and with other references."""
+    folder = tmp_path_factory.mktemp("inputs")
+    first = corpus(folder / "a.tsv", 70)
+    again = [line.split("\t") for line in (folder / "a.tsv").read_text().splitlines()[:30]]
+    (folder / "b.tsv").write_text("".join(f"{src.upper()}\tAnders: {ref}\n" for src, ref in again) + "Same\tSame\n")
+    return [{"files": first, "licence": "CC-BY-NC-4.0"}, {"files": str(folder / "b.tsv")}]
+
+
+@pytest.fixture(scope="module")
+def run(inputs):
+    def run(out, stages=None, inputs=inputs, append=False, log=None, **choices):
+        keys = {"shard_size": 20, "threshold": 0.3, "min_similarity": 0.3, "both_directions": True} | choices
+        keys = {key: value for key, value in keys.items() if value is not None}
+        recipe = Recipe(pairs={"en-de": {"inputs": inputs}}, licences={"translator": "MIT"}, **keys)
+        return build(recipe, out, Resources(workers=1), check=False, append=append, log=log, stages=stages or Graded())
+
+    with rig.connected():
+        yield run
+
+
+@pytest.fixture(scope="module")
+def original(run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("built") / "original"
+    run(out, log=out.with_name("log.jsonl"))
+    return out
+
+
+@pytest.fixture(scope="module")
+def loose(run, tmp_path_factory):
+    run(out := tmp_path_factory.mktemp("loose"), min_similarity=0.1)
+    return out
+
+
+@pytest.fixture(scope="module")
+def split(original):
+    derive(original, out := original.with_name("split"), dev=8)
+    return out
+
+
+def rows(out, folder="data", pair="*"):
+    return [
+        row for path in sorted(out.glob(f"{folder}/pair={pair}/*")) for row in pq.ParquetFile(path).read().to_pylist()
+    ]
+
+
+def ids(out, folder="data", pair="*"):
+    return {row["id"] for row in rows(out, folder, pair)}
+
+
+def assert_same(one, other):
+    verdicts = [verify(out) for out in (one, other)]
+    assert [verdict.problems for verdict in verdicts] == [[], []]
+    for kind in ("data", "rejects"):
+        assert rows(one, kind) == rows(other, kind)
+    facts = {"pairs": {"__all__": {"fingerprint", "thresholds", "histograms", "rejects", "rows_kept", "licences"}}}
+    assert verdicts[0].manifest.model_dump(include=facts) == verdicts[1].manifest.model_dump(include=facts)
+
+
+def test_its_rows_are_those_of_a_build_with_the_same_settings(run, original, tmp_path):
+    # Of a kept row, a duplicate, a dissimilar row, a looping one and a copy.
+    sentences = [f"this is the english sentence with the number {number}" for number in (8, 13, 21, 66)]
+    (test_set := tmp_path / "test.en").write_text("\n".join([*sentences, "Same"]))
+    choices = {"threshold": 0.5, "min_similarity": 0.5, "exclude": [str(test_set)]}
+    manifest = derive(original, tmp_path / "derived", **choices)
+    run(tmp_path / "built", **choices)
+    assert_same(tmp_path / "derived", tmp_path / "built")
+    assert {*manifest.rejects} == {"copy", "duplicate", "excluded", "low_similarity", "mt_loop"}
+    assert sorted(os.listdir(tmp_path / "derived")) == ["README.md", "data", "manifest.json", "rejects"]
+    card, parent = (tmp_path / "derived" / "README.md").read_text(), verify(original).manifest.pairs["en-de"].digest
+    assert (
+        f"From original, fingerprint `{parent}`, with `min_similarity` 0.5, `exclude` test.en, `threshold` 0.5" in card
+    )
+    assert str(tmp_path.parent) not in card + (tmp_path / "derived" / "manifest.json").read_text()
+    assert manifest.pairs["en-de"].digest != parent
+
+
+def test_the_command_takes_pairs_inputs_and_a_threshold_for_one_pair(original, tmp_path, command):
+    flags = ["--input", "b.tsv", "--threshold", "0.6", "--threshold", "DE-en=0.1", "--json"]
+    code, output, _ = command("derive", original, "--out", tmp_path / "b", *flags)
+    pairs = json.loads(output)["pairs"]
+    assert (code, [pair["thresholds"]["threshold"] for pair in pairs.values()]) == (0, [0.6, 0.1])
+    assert ids(tmp_path / "b") == {one for one in ids(original) if "/2/" in one}
+    for pair, cut in ("en-de", 0.6), ("de-en", 0.1):
+        assert all(row["ot_ok"] == [row["ot_soft"][0] > cut] for row in rows(tmp_path / "b", pair=pair))
+    manifest = derive(tmp_path / "b", tmp_path / "c", pair="de-en")
+    assert rows(tmp_path / "c") == rows(tmp_path / "b", pair="de-en")
+    assert [step.parent for step in manifest.pairs["de-en"].derived] == ["original", "b"]
+
+
+def test_systems_are_chosen_and_a_sample_keeps_a_lines_rows_together(run, tmp_path):
+    lines = ["src\tref\tone\ttwo", *(f"Source {n}\tReferenz {n}\tEins {n}\tZwei {n}" for n in range(30))]
+    (table := tmp_path / "mt.tsv").write_text("\n".join(lines))
+    labelled, given = tmp_path / "labelled", [{"files": str(table), "mt_column": ["one", "two"]}]
+    run(labelled, inputs=given, translator=False, similarity=False, both_directions=False)
+    derive(labelled, tmp_path / "two", system="two")
+    assert rows(tmp_path / "two") == [row for row in rows(labelled) if row["system"] == "two"]
+    assert derive(labelled, tmp_path / "some", sample=9).rows_kept == 10
+    assert len({row["line"] for row in rows(tmp_path / "some")}) == 5
+    assert verify(tmp_path / "two").problems == verify(tmp_path / "some").problems == []
+    with pytest.raises(WordqeError, match="has no system three; it names one, two"):
+        derive(labelled, tmp_path / "out", system=["two", "three"])
+    with pytest.raises(WordqeError, match="has no similarity"):
+        derive(labelled, tmp_path / "out", min_similarity=0.8)
+
+
+def test_a_sample_is_seeded_nested_and_leaves_the_validation_rows_alone(original, split, tmp_path):
+    for name, size, seed in ("small", 10, 0), ("large", 20, 0), ("other", 10, 1):
+        manifest = derive(original, tmp_path / name, sample=size, dev=8, seed=seed)
+        assert [len(ids(tmp_path / name, pair=pair)) for pair in manifest.pairs] == [size, size]
+        assert verify(tmp_path / name).problems == []
+    assert ids(tmp_path / "other") != ids(tmp_path / "small") < ids(tmp_path / "large") < ids(split)
+    assert ids(tmp_path / "small", "validation") == ids(split, "validation") != ids(tmp_path / "other", "validation")
+
+
+def test_no_sentence_is_in_both_splits_in_any_pair_or_spelling(original, split):
+    train, held = rows(split), rows(split, "validation")
+    assert sorted(train + held, key=lambda row: row["id"]) == sorted(rows(original), key=lambda row: row["id"])
+    sentences = [{row[side].lower() for row in one for side in ("src", "ref")} for one in (train, held)]
+    assert not sentences[0] & sentences[1]
+    assert {row["input"] for row in held} == {"a.tsv", "b.tsv"}
+    verdict = verify(split)
+    assert (verdict.problems, verdict.manifest.rows_validation) == ([], len(held))
+    assert all(8 <= pair.rows_validation <= 9 for pair in verdict.manifest.pairs.values())
+
+
+def test_the_other_commands_read_a_split_dataset(split, tmp_path):
+    now = status(split)
+    assert (now.state, now.cpu_worker_hours, now.rows_validation) == ("complete", 0, len(ids(split, "validation")))
+    for name, folder in (None, "data"), ("validation", "validation"):
+        export(split, tmp_path / folder, pair="en-de", split=name)
+        assert {*(tmp_path / folder / "en-de.ids").read_text().split()} == ids(split, folder, "en-de")
+    export(split, tmp_path, format="jsonl", label="ot_ok", pair="en-de", split="validation")
+    found = evaluate(split, [tmp_path / "en-de.jsonl"], gold_label="ot_ok", pair="en-de", split="validation")
+    assert (found.sentences, found.left_out, found.results[0].scores.mcc) == (
+        len(ids(split, "validation", "en-de")),
+        0,
+        1,
+    )
+    assert "b.tsv (validation)" in report(split, tmp_path / "report.html").read_text()
+    client = application(split).test_client()
+    pages = "".join(client.get(f"/rows?pair=en-de&page={page}").text for page in (1, 2, 3))
+    assert all(row["src"] in pages for row in rows(split, "validation", "en-de"))
+
+
+def test_labelling_and_deriving_again_keep_the_splits_and_the_licences(run, split, tmp_path):
+    out = tmp_path / "labelled"
+    manifest = run(out, inputs=[str(split)], translator=False, similarity=False, both_directions=False)
+    derive(out, tmp_path / "again", threshold=0.9)
+    for folder in (out, tmp_path / "again"):
+        assert verify(folder).problems == []
+        for name in ("data", "validation"):
+            origins = [[(row["id"], row["input"]) for row in rows(one, name, "en-de")] for one in (folder, split)]
+            assert origins[0] == origins[1]
+    assert manifest.pairs["en-de"].licences == {"input a.tsv": "CC-BY-NC-4.0", "translator": "MIT"}
+
+
+def test_the_card_gives_datasets_its_pairs_and_splits_and_states_the_licences(original, split, tmp_path):
+    import datasets
+
+    for folder, name, pair, path in [
+        (split, "train", "de-en", "data"),
+        (split, "validation", "en-de", "validation"),
+        (original, "train", None, "data"),
+    ]:
+        loaded = datasets.load_dataset(str(folder), pair, split=name, cache_dir=str(tmp_path))
+        assert sorted(loaded["id"]) == sorted(ids(folder, path, pair or "*"))
+    card = (split / "README.md").read_text()
+    assert "| input a.tsv | `src`, `ref` | CC-BY-NC-4.0 |\n| input b.tsv | `src`, `ref` | not given |" in card
+    assert "| `mt` | MIT |" in card
+    exec(card.split("```python\n")[1].split("```")[0].replace('root = "."', f"root = {str(split)!r}"), {})
+
+
+@pytest.mark.parametrize("earlier", ["complete", "0.2.0/complete"])
+def test_a_dataset_of_format_1_is_derived_in_its_format(earlier, tmp_path):
+    manifest = derive(EARLIER / earlier, tmp_path, dev=3, min_similarity=0.75)
+    assert (manifest.format_version, verify(tmp_path).problems) == (1, [])
+    wanted = {row["id"] for row in rows(EARLIER / earlier) if row["similarity"] >= 0.75}
+    assert ids(tmp_path) | ids(tmp_path, "validation") == wanted
+
+
+@pytest.mark.parametrize(
+    ("choices", "message"),
+    [
+        ({"pair": "en-fr"}, "no pair en-fr among en-de, de-en"),
+        ({"pair": "en-de", "threshold": {"de-en": 0.2}}, "no pair de-en among en-de"),
+        ({"input": "c.tsv"}, "no input c.tsv among a.tsv, b.tsv"),
+        ({"threshold": 37}, "--threshold: should be less than or equal to 1"),
+        ({"threshold": ["0.2", "0.3"]}, "--threshold: give one for all pairs"),
+        ({"min_similarity": 0.2}, "run its build again with --min-similarity 0.2"),
+        ({"min_similarity": 1}, "no row would be kept"),
+        ({"dev": 1000}, r"would leave none of the \d+ rows of en-de to train on"),
+        ({"samples": 5}, "did you mean `sample`"),
+    ],
+)
+def test_what_cant_be_derived_is_refused_and_nothing_is_written(original, tmp_path, choices, message):
+    with pytest.raises(WordqeError, match=message):
+        derive(original, tmp_path / "out", **choices)
+    assert not (tmp_path / "out").exists()
+
+
+def test_no_other_folder_is_written_over(run, original, split, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for out, message in (original / "in", "inside it"), (tmp_path, "holds 'notes.txt'"), (split, "not this dataset"):
+        with pytest.raises(WordqeError, match=message):
+            derive(original, out, dev=9)
+    with pytest.raises(WordqeError, match="has a validation split already"):
+        derive(split, tmp_path / "out", dev=2)
+    with pytest.raises(WordqeError, match="was made by `derive`"):
+        run(split)
+    with patch("wordqe.pipeline.derive.choose", side_effect=AssertionError):
+        assert derive(original, split, dev=8).complete
+    assert not (split / "_work").exists()
+
+
+def test_after_an_interrupt_the_folder_is_no_dataset_and_any_derive_starts_it_anew(original, split, tmp_path):
+    with patch.object(commits, "save_manifest", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        derive(original, tmp_path / "out", dev=8)
+    with pytest.raises(WordqeError, match="has no manifest"):
+        verify(tmp_path / "out")
+    derive(original, tmp_path / "out")
+    assert_same(tmp_path / "out", original)
+
+
+def test_a_looser_filter_translates_only_the_rows_that_it_admits(run, original, loose, inputs, tmp_path):
+    out, stages = shutil.copytree(original, tmp_path / "out"), Graded(noted=str(tmp_path / "noted"))
+    # The second input is not needed.
+    manifest = run(out, stages, inputs[:1], append=True, min_similarity=0.1)
+    assert_same(out, loose)
+    admitted = [
+        row["id"] for row in rows(original, "rejects") if row["reason"] == "low_similarity" and row["line"] % 10
+    ]
+    assert sorted((tmp_path / "noted").read_text().split()) == sorted(admitted) != []
+    lost = [took for account, took in spent(manifest, manifest.runs.values()).items() if account.stage == "lost"]
+    assert sum(lost) < 0.001 * manifest.shards_total
+
+
+@pytest.mark.parametrize("published", [0, 1])
+def test_a_loosening_resumes_and_may_go_further_with_a_file_half_replaced_or_lost(
+    run, original, loose, tmp_path, published
+):
+    out, real = shutil.copytree(original, tmp_path / "out"), commits.commit_shard
+
+    def dying(store, shard, commit, drafts):
+        if shard.number != 1:
+            return real(store, shard, commit, drafts)
+        for draft in drafts[:published]:
+            store.publish(draft, shard.path("data"))
+        raise WordqeError("the driver dies")
+
+    (out / "rejects/pair=de-en/part-00004.parquet").unlink()
+    with patch.object(commits, "commit_shard", dying), pytest.raises(WordqeError, match="dies"):
+        run(out, min_similarity=0.2)
+    assert status(out).shards_done < status(out).shards_total
+    run(out, min_similarity=0.1)
+    assert_same(out, loose)
+
+
+def test_the_default_loosens_nothing_and_a_stricter_filter_is_sent_to_derive(run, original, tmp_path):
+    run(tmp_path, min_similarity=0.9, both_directions=False)
+    with pytest.raises(WordqeError, match=r"min_similarity was 0\.9 and is now 0\.7\."):
+        run(tmp_path, min_similarity=None, both_directions=False)
+    with pytest.raises(WordqeError, match="`wordqe derive` makes that change"):
+        run(tmp_path, min_similarity=0.95, both_directions=False)
+
+
+def test_the_log_has_each_event_and_says_how_each_run_ended(run, original, tmp_path):
+    log = shutil.copy(original.with_name("log.jsonl"), tmp_path)
+    with pytest.raises(WordqeError, match="beam was 5") as caught:
+        run(shutil.copytree(original, tmp_path / "out"), beam=2, log=log)
+    with open(log) as file:
+        lines = [*map(json.loads, file)]
+    ends = [line for line in lines if line["event"] in ("started", "complete", "failed")]
+    assert [line["event"] for line in ends] == ["started", "complete", "started", "failed"]
+    assert (ends[1]["rows_kept"], ends[3]["message"]) == (len(rows(original)), str(caught.value))
+    done = [line for line in lines if line["event"] == "shard_done"]
+    assert sorted(line["shard"] for line in done) == sorted(shard.name for shard in verify(original).manifest.shards())
+    assert sum(line["kept"] for line in done) == ends[1]["rows_kept"]
+    assert {"phase", "worker", "building", "shard_began"} < {line["event"] for line in lines}
+    with pytest.raises(WordqeError, match="put the log beside it"):
+        run(tmp_path / "new", log=tmp_path / "new" / "log")
