@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := pipeline schemas training workers
 
-.PHONY: demo quick test test-ray lint pins
+.PHONY: demo quick test test-installs test-ray lint pins
 
 demo: .venv/installed
 	$(BIN)/wordqe build --recipe examples/quickstart.toml --show 4
 
 test: lint
 	$(BIN)/python -m pytest
+
+# A wheel, a git URL and the light install, each in a new environment. It runs the demo's models.
+test-installs: .venv/installed-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/installs
 
 # For the edit loop.
 quick: .venv/installed-dev

@@ -24,7 +24,7 @@ PINS = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().
 
 def test_the_shell_scripts_pass_shellcheck():
     shellcheck = Path(sys.executable).with_name("shellcheck")
-    subprocess.run([shellcheck, ROOT / "deploy" / "build.sbatch", ROOT / ".ci" / "run"], check=True)
+    subprocess.run([shellcheck, ROOT / "deploy" / "build.sbatch", *(ROOT / ".ci").iterdir()], check=True)
 
 
 def test_the_pods_and_the_config_map_fit_the_schemas_of_kubernetes():

@@ -1,5 +1,8 @@
+import json
 import re
+import tomllib
 
+import jsonschema
 import pytest
 
 from tests.rig import ROOT
@@ -49,6 +52,23 @@ def test_pairs_inherit_and_paths_start_at_the_recipe(read, tmp_path):
     ]
 
 
+def test_the_json_schema_takes_every_shorthand_and_refuses_wrong_keys_and_values(command):
+    schema = json.loads(command("schema")[1])
+    short = '[pairs.en-de]\ninputs = {files = "a.tsv", columns = "en,de", keep = "url", licence = "CC0-1.0"}'
+    for text in (TEXT, short, *(path.read_text() for path in (ROOT / "examples").glob("*.toml"))):
+        jsonschema.validate(tomllib.loads(text), schema)
+    for right, wrong in ("beam = 3", "beams = 3"), ("limit = 9", "limit = 0"), ("= false", "= true"):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(tomllib.loads(TEXT.replace(right, wrong)), schema)
+
+
+def test_a_models_licence_is_not_handed_to_the_model_that_replaces_it(read):
+    recipe = read('licences = { translator = "MIT", encoder = "CC0" }' + TEXT)
+    pairs = [*recipe.resolved().values(), recipe.override(encoder="other").resolved()["ro-en"]]
+    terms = [(pair.licences.translator, pair.licences.encoder) for pair in pairs]
+    assert terms == [(None, "CC0"), ("MIT", "CC0"), ("MIT", None)]
+
+
 def test_a_recipe_saved_on_windows_is_the_same(read):
     assert read(TEXT.replace("\n", "\r\n"), "utf-8-sig") == read(TEXT)
 
@@ -64,9 +84,12 @@ def test_flags_override_every_pair_but_never_drop_a_test_set(read, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("beam = 3", "beams = 3", "beams: unknown key"),
-        ('inputs = ["a.en", "a.de"]', 'input = ["a.en", "a.de"]', "pairs.EN-deu.input: unknown key"),
-        ("limit = 9", "limits = 9", "pairs.ro-en.inputs.2.limits: unknown key"),
+        ("beam = 3", "beams = 3", "beams: unknown key; did you mean `beam`?"),
+        ('inputs = ["a.en", "a.de"]', 'input = ["a.en", "a.de"]', "pairs.EN-deu.input: unknown key; did you mean `inputs`?"),
+        ("limit = 9", "limits = 9", "pairs.ro-en.inputs.2.limits: unknown key; did you mean `limit`?"),
+        ("beam = 3", "min-similarity = 0.8", "did you mean `min_similarity`?"),
+        ("beam = 3", 'licences = { translater = "MIT" }', "licences.translater: unknown key; did you mean `translator`?"),
+        ("beam = 3", "zzz = 3", "zzz: unknown key; check its spelling"),
         ("beam = 2", "beam = 0", "pairs.EN-deu.beam: should be greater than or equal to 1"),
         ("similarity = false", "similarity = true", "pairs.ro-en.similarity: give a model, or false"),
         ("pairs.ro-en", "pairs.en-de", "a pair is named twice"),

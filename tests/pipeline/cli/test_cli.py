@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -175,6 +176,13 @@ def test_translate_gives_a_line_for_a_line(tiny_m2m):
     assert len(output) == 7
     faults = [line for line in done.stderr.decode().splitlines() if "line 4" not in line]
     assert faults == ["wordqe: line 3: invalid_bytes", "wordqe: line 5: too_long"]
+
+
+def test_the_version_is_printed_and_a_shell_gets_its_completions(command):
+    assert command("--version")[:2] == (0, f"wordqe {version('wordqe')}\n")
+    for words, wanted in ("wordqe der", "derive"), ("wordqe derive DIR --min", "--min-similarity"):
+        asked = {"_WORDQE_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+        assert subprocess.check_output([WORDQE], env=os.environ | asked, text=True).split() == [wanted]
 
 
 def test_help_imports_nothing_heavy_and_tells_the_true_defaults():

@@ -118,6 +118,33 @@ def test_a_private_ray_listens_on_loopback_and_asks_nobody(private):
     assert private["asked"] == []
 
 
+@pytest.mark.ray
+def test_a_private_ray_prints_nothing_and_leaves_no_file_and_no_token(tmp_path):
+    script = """if True:
+        import ray
+        from wordqe.pipeline.executor import cluster
+        with cluster.session(cluster.Resources(device="cpu"), 1):
+            assert ray.get(ray.remote(num_cpus=0)(lambda: 7).remote()) == 7
+        loader = getattr(ray._raylet, "AuthenticationTokenLoader", None)
+        assert ray.__version__ < "2.61" or not loader.instance().has_token(ignore_auth_mode=True)
+    """
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    with rig.short_folder() as folder:
+        env |= {"HOME": str(tmp_path), "TMPDIR": folder}
+        done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=300)
+        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+        assert os.listdir(folder) == os.listdir(tmp_path) == []
+
+
+def test_a_private_rays_logs_stay_if_the_error_sends_the_user_to_them(monkeypatch):
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    for message, stays in ("stopped at the budget", False), ("check the workers' logs", True):
+        with pytest.raises(WordqeError) as caught, private_ray.traceless() as options:
+            raise WordqeError(message)
+        assert os.path.isdir(folder := options["_temp_dir"]) == (folder in str(caught.value)) == stays
+    os.rmdir(folder)
+
+
 @pytest.fixture
 def refusal(monkeypatch):
     """What a session says, where it must not get as far as starting Ray."""
