@@ -85,10 +85,18 @@ def test_flags_override_every_pair_but_never_drop_a_test_set(read, tmp_path):
     ("old", "new", "message"),
     [
         ("beam = 3", "beams = 3", "beams: unknown key; did you mean `beam`?"),
-        ('inputs = ["a.en", "a.de"]', 'input = ["a.en", "a.de"]', "pairs.EN-deu.input: unknown key; did you mean `inputs`?"),
+        (
+            'inputs = ["a.en", "a.de"]',
+            'input = ["a.en", "a.de"]',
+            "pairs.EN-deu.input: unknown key; did you mean `inputs`?",
+        ),
         ("limit = 9", "limits = 9", "pairs.ro-en.inputs.2.limits: unknown key; did you mean `limit`?"),
         ("beam = 3", "min-similarity = 0.8", "did you mean `min_similarity`?"),
-        ("beam = 3", 'licences = { translater = "MIT" }', "licences.translater: unknown key; did you mean `translator`?"),
+        (
+            "beam = 3",
+            'licences = { translater = "MIT" }',
+            "licences.translater: unknown key; did you mean `translator`?",
+        ),
         ("beam = 3", "zzz = 3", "zzz: unknown key; check its spelling"),
         ("beam = 2", "beam = 0", "pairs.EN-deu.beam: should be greater than or equal to 1"),
         ("similarity = false", "similarity = true", "pairs.ro-en.similarity: give a model, or false"),
