@@ -141,7 +141,8 @@ def test_a_private_rays_logs_stay_if_the_error_sends_the_user_to_them(monkeypatc
     for message, stays in ("stopped at the budget", False), ("check the workers' logs", True):
         with pytest.raises(WordqeError) as caught, private_ray.traceless() as options:
             raise WordqeError(message)
-        assert os.path.isdir(folder := options["_temp_dir"]) == (folder in str(caught.value)) == stays
+        folder = options["_temp_dir"]
+        assert os.path.isdir(folder) == (folder in str(caught.value)) == stays
     os.rmdir(folder)
 
 
