@@ -39,7 +39,7 @@ PARTS = {
     "build": (600, 200_000),
     "script": (128, 5000),
     "training": None,
-    "resume": (600, 60_000),
+    "resume": (600, 50_000),
 }
 HALF = best_precision()
 CT2_TYPES = [{"bf16": "bfloat16", "fp16": "float16"}[HALF]] if ON_GPU else ["float32", "int8"]
@@ -124,7 +124,7 @@ class Run:
             return decoding_operations(config, source, np.mean([*map(len, outputs)]) + 1, job.settings.beam)
 
         def agreement(outputs, first):
-            same = np.mean([a == b for a, b in zip(outputs, first, strict=True)])
+            same = np.mean([a == b for a, b in zip(outputs, first[: len(outputs)], strict=True)])
             texts = prompted.tokenizer.batch_decode(outputs if real else [], skip_special_tokens=True)
             quality = f", chrF {corpus_chrf(texts, [job.references]).score:.2f}" if real else ""
             return f"{same:.1%} identical, {np.mean([*map(len, outputs)]):.1f} tokens{quality}"
@@ -142,7 +142,7 @@ class Run:
             if result and not real:
                 self.ct2 = [*map(int, re.match(r"batch (\d+).*; (\d+) at a time", result.note).groups())]
         # A batch goes on until its last sentence ends, so a large one outgrows a GPU.
-        table.add(f"generate {HALF}", peers.generate, job, HALF, (128, 256) if ON_GPU else None)
+        table.add(f"generate {HALF}", peers.generate, job.first(2048), HALF, (128, 256) if ON_GPU else None)
         table.ratios()
 
     def encoder_cost(self, model, sides, layers=None):
@@ -183,18 +183,16 @@ class Run:
     def label(self):
         self.stage("label", "Labelling", self.label_cost, same_tags, "plain script", peers.label, ours.label)
 
-    def command(self, part):
-        job = self.job(part)
-        return Build(job, 10_000 if len(job.sources) >= 40_000 else len(job.sources) // 6)
-
     def build(self):
-        build = self.command("build")
-        columns = "Cores", "Pairs a second, steady", "GPU busy", "Over the whole command", "GPU busy", "Notes"
-        print(f"\n## wordqe build: {build.pairs:,} pairs\n\n| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
-        self.built = max(map(build.timed, self.options.cores))
+        job, (cores, *fewer) = self.job("build"), self.options.cores
+        columns = "Cores", "Pairs", "A second, steady", "GPU busy", "Over the whole command", "GPU busy", "Notes"
+        print(f"\n## wordqe build\n\n| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
+        self.built = Build(job).timed(cores)
+        for cores in fewer:
+            Build(job.first(len(job.sources) // 2)).timed(cores)
 
     def resume(self):
-        build = self.command("resume")
+        build = Build(self.job("resume"))
         print(f"\n## wordqe build, killed and resumed: {build.pairs:,} pairs\n")
         build.resumed(self.options.cores[0])
 
@@ -205,7 +203,7 @@ class Run:
             f"\n## A script of the best parts: {len(job.sources):,} pairs\n\n{result.rate:.4g} a second; {result.note}"
         )
         if self.built:
-            print(f"wordqe build, in its steady state, is {self.built / result.rate:.1f}× as fast.")
+            print(f"wordqe build, in its steady state, is {self.built / result.rate:.2f}× as fast.")
 
     def training(self):
         print("\n## Training and prediction\n", flush=True)
@@ -224,7 +222,10 @@ def main():
     parser.add_argument("--pair", default="en-de")
     parser.add_argument("--no-downloads", action="store_true", help="random weights for every model, and no t5 part")
     parser.add_argument("--sentences", type=int, help="in place of each part's own number")
-    parser.add_argument("--cores", type=int, nargs="+", default=[8, 4] if ON_GPU else [os.cpu_count()])
+    cores = [8, 4] if ON_GPU else [os.cpu_count()]
+    parser.add_argument(
+        "--cores", type=int, nargs="+", default=cores, help="of each build; later ones are half as long"
+    )
     parser.add_argument("--toy", action="store_true", help="small random models, to try the benchmark itself")
     parser.add_argument(
         "--skip", action="append", default=[], metavar="WORD", help="leave out engines with this in their name"

@@ -38,8 +38,9 @@ class Watched:
 
 
 class Build:
-    def __init__(self, job: Workload, shard_size: int) -> None:
+    def __init__(self, job: Workload) -> None:
         self.pairs, self.out, settings = len(job.sources), job.scratch / "dataset", job.settings
+        shard_size = 10_000 if self.pairs >= 40_000 else self.pairs // 6
         inputs = [job.scratch / f"corpus.{language}" for language in (settings.src_lang, settings.tgt_lang)]
         for path, lines in zip(inputs, (job.sources, job.references), strict=True):
             path.write_text("".join(line + "\n" for line in lines), encoding="utf-8")
@@ -68,7 +69,8 @@ class Build:
             "seconds a shard: " + ", ".join(f"{name} {took:.2f}" for name, took in stages.items()),
         ]
         whole = f"{self.pairs / seconds:,.0f} | {run.busy_between(run.began, run.ended):.0%}"
-        print(f"| {cores} | {rate:,.0f} | {run.busy_between(*window):.0%} | {whole} | {'; '.join(notes)} |", flush=True)
+        figures = f"{self.pairs:,} | {rate:,.0f} | {run.busy_between(*window):.0%} | {whole}"
+        print(f"| {cores} | {figures} | {'; '.join(notes)} |", flush=True)
         return rate
 
     def resumed(self, cores: int) -> None:

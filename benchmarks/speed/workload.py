@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import fsspec
@@ -23,6 +23,9 @@ class Workload:
     settings: Settings
     batches: tuple[int, ...]  # the peers' candidate batch sizes for decoding
     scratch: Path
+
+    def first(self, count: int) -> "Workload":
+        return replace(self, sources=self.sources[:count], references=self.references[:count])
 
 
 def read_pairs(source: Path, reference: Path, count: int | None = None) -> tuple[list[str], list[str]]:
