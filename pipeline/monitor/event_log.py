@@ -23,7 +23,7 @@ class EventLog:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         if "://" in os.fspath(path or ""):
             raise WordqeError("--log writes a local file; give it a path")
-        self._path, self._tally, self._lock = path and Path(path), Tally(), threading.Lock()
+        self._path, self._tally, self._lock = Path(path) if path else None, Tally(), threading.Lock()
         self._drafts: dict[Shard, Commit] = {}
 
     def __enter__(self) -> Self:
