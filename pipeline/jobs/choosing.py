@@ -1,8 +1,10 @@
 """The first pass of `derive`: from a few columns, what becomes of each row of a dataset."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 
 import numpy as np
 import pyarrow as pa
@@ -76,7 +78,7 @@ def _filtered(
 ) -> Fates:
     sides = ["src", "ref"][: 1 + (shard.pair in mirrored)] if selection.dev else []
     wanted = {"line", "similarity", "system", "reason", *sides, *(("src", "ref") if excluded else ())}
-    data, rejects = (parts.decode(dataset.part(shard, kind), [*wanted]) for kind in ("data", "rejects"))
+    data, rejects = (_columns(dataset, shard, kind, [*wanted]) for kind in ("data", "rejects"))
     rows = pa.concat_tables([data, rejects], promote_options="default")
     codes, systems = np.full(len(rows), STAYS, np.uint8), set()
     if selection.min_similarity is not None:
@@ -95,6 +97,14 @@ def _filtered(
     ranks = _hashes(pc.binary_join_element_wise(lines, shard.origin, " "), selection.seed)
     texts = (loose_column(data[side].combine_chunks()) if len(data) else data[side] for side in sides)
     return Fates(shard, len(data), codes, systems, ranks, np.array([_hashes(one, selection.seed) for one in texts]))
+
+
+def _columns(dataset: DatasetReader, shard: Shard, kind: str, names: list[str]) -> pa.Table:
+    """Fetches only these. The second pass checks the whole file."""
+    with suppress(pa.ArrowException, OSError), dataset.store.open(shard.path(kind)) or BytesIO() as file:
+        if len(rows := parts.decode(file, names)) == getattr(dataset.manifest.commit(shard), kind).rows:
+            return rows
+    return parts.decode(dataset.part(shard, kind), names)
 
 
 def _hashes(texts: pa.Array | pa.ChunkedArray, seed: int) -> Keys:

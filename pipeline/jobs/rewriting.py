@@ -44,7 +44,7 @@ class Rewriter:
     def __call__(self, fates: Fates) -> None:
         if not (targets := self._targets.get(source := fates.shard)):
             return
-        data, rejects = (parts.decode(self._dataset.part(source, kind)) for kind in KINDS)
+        data, rejects = (parts.decode(self._dataset.part(source, kind), numbered=kind == "data") for kind in KINDS)
         now = self._manifest.pairs[source.pair].fingerprint
         if now.threshold != self._dataset.manifest.pairs[source.pair].fingerprint.threshold:
             data = with_columns(data, ot_ok=tags_of(data, "ot_ok", now.threshold)[0].cast(data["ot_ok"].type))
@@ -53,6 +53,9 @@ class Rewriter:
                 piece = _where(data, fates.kept), _rejects(data, rejects, fates.codes, bool(now.translator))
             else:
                 piece = data.take(np.flatnonzero(fates.codes == HELD_OUT)), rejects[:0]
+            # The dictionary has the words of all the shard's rows, and must not bring in those of rows that are gone.
+            if target.sources > 1 or target.shard.split != source.split or DROPPED in fates.codes:
+                piece = piece[0].cast(parts.spelled(data.schema)), piece[1]
             with self._lock:
                 target.pieces[source.number] = piece
                 is_last = len(target.pieces) == target.sources

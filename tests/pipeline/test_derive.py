@@ -27,6 +27,8 @@ from wordqe.pipeline.verify import verify
 from wordqe.schemas.columns import with_columns
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.recipe import Recipe, Resources
+from wordqe.workers.dataset import parts
+from wordqe.workers.dataset.store import Store
 
 EARLIER = rig.ROOT / "tests" / "earlier"
 
@@ -266,6 +268,34 @@ def test_what_cant_be_derived_is_refused_and_nothing_is_written(original, tmp_pa
     with pytest.raises(WordqeError, match=message):
         derive(original, tmp_path / "out", **choices)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("content", [None, b"", "part-00002"])
+def test_a_missing_or_damaged_file_is_named(original, tmp_path, content):
+    part = shutil.copytree(original, tmp_path / "in") / "data/pair=en-de/part-00001.parquet"
+    part.unlink()
+    if content is not None:
+        part.write_bytes(content and part.with_stem(content).read_bytes())
+    with pytest.raises(WordqeError, match=r"part-00001\.parquet: missing or damaged"):
+        derive(tmp_path / "in", tmp_path / "out")
+    assert not (tmp_path / "out" / "manifest.json").exists()
+
+
+def test_no_file_has_a_word_of_a_row_that_was_left_out(tmp_path):
+    derive(EARLIER / "0.2.0/complete", tmp_path / "a", input="b.tsv")  # With today's dictionaries.
+    derive(tmp_path / "a", tmp_path / "b", sample=2, dev=1)
+    for path in (tmp_path / "b").glob("[dv]*/*/*"):
+        words = parts.decode(path.read_bytes(), numbered=True)["src_words"].chunk(0).flatten()
+        assert {*words.dictionary.to_pylist()} == {*words.to_pylist()}
+
+
+def test_it_reads_and_writes_a_bucket(original, split):
+    with rig.s3_server():
+        derive(original, "s3://builds/copy")
+        derive("s3://builds/copy", out := "s3://builds/split", dev=8)
+        assert verify(out).problems == []
+        assert rig.contents(out) == rig.contents(split)
+        assert Store(out).names() == ["README.md", "data", "manifest.json", "rejects", "validation"]
 
 
 def test_no_other_folder_is_written_over(run, original, split, tmp_path):

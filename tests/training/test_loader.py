@@ -5,10 +5,12 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests import planted
 from tests.rig import ROOT
+from wordqe.pipeline.derive import derive
 from wordqe.schemas.errors import WordqeError
 from wordqe.training.config import Config, TranslatorConfig
 from wordqe.training.data.instances import instances_of
@@ -192,3 +194,12 @@ def test_the_examples_are_valid_and_their_paths_start_at_their_folder():
     first, second = grid.configs("8b", seed=2)
     assert (first.min_similarity, first.label, first.batch_size, first.seed) == (0.7, "ot_soft", 2048, 2)
     assert (second.encoder, second.head, second.train) == (first.out, "regression", configs["finetune"].train)
+
+
+def test_a_validation_split_is_checked_on_and_never_trained_on(tmp_path):
+    derive(ROOT / "tests/earlier/0.2.0/complete", tmp_path, dev=12, threshold=0.45)
+    train, held = (pq.read_table(tmp_path / name)["src_words"].to_pylist() for name in ("data", "validation"))
+    for keys, count in ({}, None), ({"dev": str(tmp_path)}, None), ({"train": {"path": str(tmp_path), "limit": 3}}, 3):
+        splits = data(**{"train": str(tmp_path)} | keys)
+        assert sorted([*row.src] for row in splits.dev) == sorted(held)
+        assert [[*row.src] for part in splits.train[0].chunks for row in instances_of(part.read())] == train[:count]

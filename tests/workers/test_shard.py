@@ -13,9 +13,14 @@ from transformers import AutoModel, AutoTokenizer
 
 from tests import tiny
 from tests.settings import tiny_settings
+from wordqe.pipeline.output.commits import KINDS, committed_rows
+from wordqe.pipeline.output.reopening import rejoined, restaged
 from wordqe.schemas.columns import DATA, REJECTS, STAGED
 from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.manifest import Commit, Shard
 from wordqe.schemas.settings import Model
+from wordqe.workers.dataset import parts
+from wordqe.workers.dataset.store import Store
 from wordqe.workers.filtering.sentences import tokenizer_of
 from wordqe.workers.labels.joint import Joiner
 from wordqe.workers.shard import ShardWorker
@@ -240,3 +245,22 @@ def test_a_swapped_row_is_rejected_only_under_the_language_filter(worker):
         rows = staged([pair, pair[::-1]]).append_column("mt", [["mein Hund."] * 2])
         settings = tiny_settings(translator=None, similarity=None, language_filter=on)
         assert worker.process(rows, settings).rejects["reason"].to_pylist() == reasons
+
+
+def test_a_looser_filter_scores_nothing_again_and_gives_the_rows_of_a_first_build(worker, tmp_path, monkeypatch):
+    rows = staged(tiny.pairs(12))
+    whole = worker.process(rows, loose := tiny_settings(min_similarity=-1))
+    strict = worker.process(rows, tiny_settings(min_similarity=float(np.median(whole.data["similarity"]))))
+    store, shard, files = Store(tmp_path), Shard("en-de", 0, "x", 12), {}
+    for kind in KINDS:
+        store.write(shard.path(kind), content := parts.encode(getattr(strict, kind)))
+        files[kind] = parts.describe(content, 0)
+    again, scored = restaged(committed_rows(store, shard, Commit.model_construct(**files))), []
+    scorer = worker.scorer(loose)
+    monkeypatch.setattr(worker, "scorer", lambda _: lambda *given: scored.extend(given[0]) or scorer(*given))
+    added = worker.process(again, loose)
+    assert (len(added.data), scored) == (len(whole.data) - len(strict.data), [])
+    assert len(added.data) >= 5
+    data, rejects = rejoined(store, shard, added.data, added.rejects)
+    exact = ["id", "mt", "similarity", "ter_ok", "system"]
+    assert (data.select(exact), rejects) == (whole.data.select(exact), whole.rejects)

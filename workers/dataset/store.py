@@ -7,9 +7,11 @@ import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import IO, Any, TypeVar
 
 import fsspec
+import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from ...schemas.errors import MachineError, WordqeError
@@ -53,6 +55,11 @@ class Store:
 
     def read(self, path: str) -> bytes | None:
         return self._if_present(path, lambda: bytes(self._fs.cat_file(self._at(path))))
+
+    def open(self, path: str) -> IO[bytes] | None:
+        """The file, for Arrow to read parts of it. Nothing is fetched ahead."""
+        opener = pa.OSFile if self.local else partial(self._fs.open, cache_type="none")
+        return self._if_present(path, lambda: opener(self._at(path)))
 
     def names(self) -> list[str]:
         """What stands at the top of the folder."""
