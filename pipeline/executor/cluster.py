@@ -38,7 +38,7 @@ with restored("RAY_CLIENT_MODE"):  # Ray sets it as it is imported.
 T = TypeVar("T")
 
 ACTOR_CORES = 4
-# Text work takes a server's core over a millisecond a pair, and an H100 takes under a third of that.
+# For the processes of text work, and the threads that feed the GPU, read shards and write them.
 GPU_ACTOR_CORES = 8
 ACTOR_MEMORY = 8 << 30
 NODE_LABEL = "ray.io/node-id"
