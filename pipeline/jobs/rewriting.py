@@ -52,7 +52,7 @@ class Rewriter:
             if target.shard.split == source.split:
                 piece = _where(data, fates.kept), _rejects(data, rejects, fates.codes, bool(now.translator))
             else:
-                piece = data.take(np.flatnonzero(fates.codes == HELD_OUT)), rejects[:0]
+                piece = data.take(np.flatnonzero(fates.codes == HELD_OUT)), rejects.schema.empty_table()
             # The dictionary has the words of all the shard's rows, and must not bring in those of rows that are gone.
             if target.sources > 1 or target.shard.split != source.split or DROPPED in fates.codes:
                 piece = piece[0].cast(parts.spelled(data.schema)), piece[1]
@@ -64,10 +64,13 @@ class Rewriter:
 
     def _lay_out(self, name: str, pair: PairRecord, found: Sequence[Fates]) -> None:
         records, number = {one.origin: one for one in self._dataset.manifest.pairs[name].inputs}, 0
+        by_input = defaultdict(list)
+        for one in found:
+            by_input[one.shard.origin].append(one)
         split: Split
         for split in ("train", "validation"):
             for origin, record in records.items():
-                counts = {one.shard: _count(one, split) for one in found if one.shard.origin == origin}
+                counts = {one.shard: _count(one, split) for one in by_input[origin]}
                 named, cuts = origin + VALIDATION_MARK * (split == "validation"), []
                 for group in _grouped(counts, pair.fingerprint.shard_size):
                     cuts.append(sum(counts[source] for source in group))

@@ -80,8 +80,8 @@ def check_settings(folder: str, pair: str, recipe: PairRecipe, earlier: Fingerpr
     if is_looser(recipe, earlier):
         earlier = earlier.model_copy(update={"min_similarity": now.min_similarity})
     if found := [*_settings(earlier, now)]:
-        stricter = now.min_similarity > earlier.min_similarity and bool(now.similarity)
-        if stricter or (earlier.threshold != now.threshold and earlier.mass == now.mass):
+        derived = {"threshold": now.threshold, "min_similarity": max(now.min_similarity, earlier.min_similarity)}
+        if now.threshold is not None and not any(_settings(earlier.model_copy(update=derived), now)):
             found.append("`wordqe derive` makes that change with no model run")
         raise refusal(folder, pair, "; ".join(found))
 

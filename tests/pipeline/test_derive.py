@@ -210,6 +210,7 @@ def test_the_other_commands_read_a_split_dataset(split, tmp_path):
     )
     assert "b.tsv (validation)" in report(split, tmp_path / "report.html").read_text()
     client = application(split).test_client()
+    assert [client.get(page).status_code for page in ("/", "/metrics")] == [200, 200]
     pages = "".join(client.get(f"/rows?pair=en-de&page={page}").text for page in (1, 2, 3))
     assert all(row["src"] in pages for row in rows(split, "validation", "en-de"))
 
