@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from ..schemas.errors import WordqeError
-from ..workers.dataset.reader import LABELS, DatasetReader
+from ..workers.dataset.reader import DatasetReader
 from ..workers.evaluation.tag_files import stream_tagged
 from ..workers.pages.rendering import check_page_name, save_page
 from .dashboard.pages import chart_pages
-from .dashboard.profiles import LONGEST_SPAN, PEOPLE, Profile, dataset_profiles, tagged_profile
+from .dashboard.profiles import Profile, dataset_profiles, tagged_profile
 
 
 def report(
@@ -33,17 +33,14 @@ def report(
             raise WordqeError(f"{tagged}: has no tags for MT words; give a set that has")
     if not (splits := dataset_profiles(dataset))["pair"]:
         raise WordqeError(f"{dataset.store.url}: has no labelled row to report on; see `wordqe status`")
-    content = chart_pages("report").render(
+    content = chart_pages().render(
         "report.html",
         name=name,
         manifest=manifest,
         whole=sum(splits["pair"].values(), Profile()),
         splits=splits,
-        labels=LABELS,
         people=people,
         people_name=tagged and Path(tagged).name,
-        people_label=PEOPLE,
-        longest=LONGEST_SPAN,
     )
     save_page(content, page)
     return page

@@ -1,11 +1,13 @@
 """`wordqe status`: a build's state, progress and hours, from its output folder alone."""
 
+import math
 import os
 import threading
 import time
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
+from statistics import median
 
 from ..schemas.errors import WordqeError, plain
 from ..schemas.manifest import Commit, Counts, Manifest, PairRecord
@@ -18,6 +20,7 @@ from .monitor.watcher import MISSED_BEATS, Driver, Watcher, all_runs
 from .output import lease
 
 _RESUME = "the same command resumes it"
+_OUTAGE = 60  # seconds
 
 
 def status(folder: str | os.PathLike[str]) -> Status:
@@ -143,25 +146,36 @@ def _project(manifest: Manifest | None, seconds: hours.Seconds, live: Run | None
 
 
 def _unrecorded(manifest: Manifest | None) -> list[RunTotals]:
-    """Makes up one run's totals for the shards that no recorded run built."""
-    if not (commits := sorted((one for one in _commits(manifest) if one.held is None), key=lambda one: one.finished)):
-        return []
-    began, ended = commits[0].finished - hours.held(commits[0]), commits[-1].finished
-    done = accumulate(one.rows for one in commits)
-    rows = [(began, 0), *zip((one.finished for one in commits), done, strict=True)]
-    return [RunTotals(started=began, updated=ended, progressed=ended, rows=rows)]
+    """Makes up runs for the shards that no recorded run built: a new one wherever no shard was at work for a while."""
+    runs: list[RunTotals] = []
+    for commit in sorted((one for one in _commits(manifest) if one.held is None), key=lambda one: one.finished):
+        began = commit.finished - hours.held(commit)
+        if not runs or began - runs[-1].updated > _OUTAGE:
+            runs.append(RunTotals(started=began, updated=began, progressed=began, rows=[(began, 0)]))
+        runs[-1].updated = runs[-1].progressed = commit.finished
+        runs[-1].rows.append((commit.finished, runs[-1].rows[-1][1] + commit.rows))
+    return runs
 
 
 def _throughput(runs: Sequence[RunTotals]) -> list[Point]:
-    totals: list[tuple[float, int]] = []
+    totals: list[tuple[float, int, bool]] = []
     for run in runs:
-        base = totals[-1][1] - run.rows[0][1] if totals and run.rows else 0
+        base, before = totals[-1][1] - run.rows[0][1] if totals and run.rows else 0, None
+        # A driver samples at an even pace, but not while it is frozen or can't reach the store.
+        steps = [later - when for (when, _), (later, _) in pairwise(run.rows)]
+        longest = max(_OUTAGE, 10 * median(steps)) if steps and run.seconds else math.inf
         for when, rows in run.rows:
             if not totals or when > totals[-1][0]:
-                totals.append((when, base + rows))
-    totals = totals[:: -(len(totals) // MOST_POINTS + 1)][::-1]
-    rates = [(when, max(0, rows - before) / (when - then)) for (then, before), (when, rows) in pairwise(totals)]
-    return [Point(time=when, rows_per_second=rate) for when, rate in [(one[0], 0.0) for one in totals[:1]] + rates]
+                totals.append((when, base + rows, bool(totals) and (before is None or when - before > longest)))
+            before = when
+    # Thinned from the end, but for both ends of each outage.
+    edges = {at - back for at, (*_, resumed) in enumerate(totals) if resumed for back in (0, 1)}
+    stride = len(totals) // max(1, MOST_POINTS - len(edges)) + 1
+    totals = [totals[at] for at in sorted({*edges, *range(len(totals) - 1, -1, -stride)})][-MOST_POINTS:]
+    return [Point(time=when, rows_per_second=0) for when, *_ in totals[:1]] + [
+        Point(time=when, rows_per_second=max(0, rows - before) / (when - then), resumed=resumed)
+        for (then, before, _), (when, rows, resumed) in pairwise(totals)
+    ]
 
 
 def _pair(pair: PairRecord) -> PairStatus:

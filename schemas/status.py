@@ -21,6 +21,7 @@ class Hours(BaseModel):
 class Point(BaseModel):
     time: float
     rows_per_second: float = Field(description="Input rows, on average since the point before; 0 between runs")
+    resumed: bool = Field(default=False, description="Whether nothing was measured since the point before")
 
 
 class PairStatus(Counts):

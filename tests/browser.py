@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
 SCRIPT = "<script>window.hacked=1</script>"
@@ -59,6 +60,16 @@ def dashboard(folder):
 
 def assert_inert(page):
     assert page.evaluate("[window.hacked ?? 0, document.scripts.length, document.images.length]") == [0, 1, 0]
+
+
+def assert_accessible(page):
+    """axe-core finds nothing at all, in light or in dark."""
+    for scheme in "dark", "light":
+        page.emulate_media(color_scheme=scheme)
+        found = Axe().run(page).response["violations"]
+        assert not found, [
+            (one["id"], one["impact"], [node["html"][:200] for node in one["nodes"][:3]]) for one in found
+        ]
 
 
 def assert_fits(page):

@@ -61,5 +61,5 @@ def writing(path: Path) -> Iterator[None]:
 
 def check_not_input(out: Path, given: str | os.PathLike[str]) -> None:
     """Refuses to write a file that is the command's input, under any name."""
-    if os.path.exists(out) and os.path.samefile(out, given):
+    if os.path.exists(out) and os.path.exists(given) and os.path.samefile(out, given):
         raise WordqeError(f"{out}: is the input {given}, which would be lost; choose another --out")

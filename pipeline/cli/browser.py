@@ -46,13 +46,14 @@ def report(
 def page(
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS.jsonl", help="The output of `wordqe predict`.")],
     out: Annotated[Path, flag("The page to write.", "FILE.html")],
+    pair: Annotated[str | None, flag("The languages of rows that name none, as in en-ar.", "SRC-TGT")] = None,
 ) -> None:
     """Write a page for post-editors: tags, alignments and the edits that follow."""
     from ...workers.drafts import check_not_input
-    from ...workers.pages.post_editing import read_predictions, write_page
+    from ...workers.pages.post_editing import write_page
+    from ...workers.pages.predictions import read_predictions
     from ...workers.pages.rendering import check_page_name
 
-    rows = read_predictions(predictions)
     check_page_name(out)
     check_not_input(out, predictions)
-    write_page(rows, out)
+    write_page(read_predictions(predictions), out, pair)

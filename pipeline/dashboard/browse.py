@@ -1,55 +1,180 @@
-"""Reads one page of a pair's rows or rejects. The commit records' counts say which shards hold it."""
+"""Finds one page of rows: by the commits' counts, by an id, or by a search through the shards."""
 
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache, reduce
+from itertools import takewhile
+from operator import and_
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from ...schemas.errors import WordqeError
-from ...schemas.manifest import Commit, Manifest, Shard
 from ...workers.dataset.store import Store, in_threads
+from .files import File
+from .phrases import Phrase
+from .query import KEPT, REJECTED, Query
 
 PAGE_ROWS = 20
-KEPT, REJECTED = "kept", "rejected"
+MOST_HITS = 10_000
+_ROUND_ROWS = 1_000_000
+_TEXTS = ("src", "mt", "ref")
+_HITS = pa.schema([("key", pa.float32()), ("place", pa.int64()), ("row", pa.int64())])
+_ID = re.compile(r"([^/]+)/(\d{1,9})/(\d{1,18})(/.*)?", re.ASCII | re.DOTALL)
+_T = TypeVar("_T")
+_phrase = lru_cache(maxsize=16)(Phrase)
 
 
-def choices(manifest: Manifest, pair: str) -> dict[str, int]:
-    """Counts the rows in each view of a pair: the kept rows, all rejects, and the rejects of each reason."""
-    commits = manifest.pairs[pair].commits.values()
-    reasons = sorted({reason for commit in commits for reason in commit.reasons})
-    return {show: sum(_count(commit, show) for commit in commits) for show in (KEPT, REJECTED, *reasons)}
+class Page(NamedTuple):
+    """`total` rows were found, and there may be more if the search is `partial`. Pages count from 1."""
+
+    rows: list[tuple[File, dict[str, Any]]]
+    total: int
+    number: int = 1
+    last: int = 1
+    partial: bool = False
 
 
-def page_rows(store: Store, manifest: Manifest, pair: str, show: str, page: int) -> list[dict[str, Any]]:
-    """Reads one page of the view `show`, a key of `choices`. Pages count from 1, over finished shards in order."""
-    start, wanted = (page - 1) * PAGE_ROWS, []
-    for shard in manifest.pairs[pair].shards(pair):
-        count = _count(commit, show) if (commit := manifest.commit(shard)) else 0
-        if rows := range(max(start, 0), min(start + PAGE_ROWS, count)):
-            wanted.append((shard, rows))
-        start -= count
-    return list(chain.from_iterable(in_threads(lambda one: list(_read(store, show, *one)), wanted)))
+def count(file: File, show: str) -> int:
+    commit = file.commit
+    return {KEPT: commit.data.rows, REJECTED: commit.rejects.rows}.get(show, commit.reasons.get(show, 0))
 
 
-def _count(commit: Commit, show: str) -> int:
-    return (
-        commit.data.rows if show == KEPT else commit.rejects.rows if show == REJECTED else commit.reasons.get(show, 0)
-    )
+def is_id(text: str, pairs: Collection[str]) -> bool:
+    return bool((match := _ID.fullmatch(text)) and match[1] in pairs)
 
 
-def _read(store: Store, show: str, shard: Shard, rows: range) -> Iterator[dict[str, Any]]:
-    path, seen = shard.path("data" if show == KEPT else "rejects"), 0
-    try:
-        # In batches, since a shard may have a million rows.
-        file = pq.ParquetFile(pa.BufferReader(store.read(path) or b""), page_checksum_verification=True)
-        for batch in file.iter_batches(1024, use_threads=False):
-            batch = batch if show in (KEPT, REJECTED) else batch.filter(pc.equal(batch["reason"], show))
-            yield from batch[max(rows.start - seen, 0) : rows.stop - seen].to_pylist()
-            if (seen := seen + len(batch)) >= rows.stop:
-                return
-    except (OSError, pa.ArrowException):
-        pass
-    raise WordqeError(f"{path} is missing or damaged; `wordqe verify` checks every file")
+def by_id(files: Sequence[File], wanted: str) -> Page:
+    """The row with this id. Where a line has a row for each of several systems, the id without one gives them all."""
+    match = _ID.fullmatch(wanted)
+    assert match
+    files, line, hits = [file for file in files if file.shard.pair == match[1] and file.size], int(match[3]), []
+    test = (pc.field("id") == wanted) | pc.starts_with(pc.field("id"), f"{wanted}/")
+
+    def look(file: File) -> list[tuple[File, dict[str, Any]]]:
+        batches = file.batches(["id"]) if file.may_hold(line) else ()
+        return [(file, row) for rows in batches for row in rows.filter(test).to_pylist()]
+
+    for found in _in_rounds(look, _likeliest_first(files, int(match[2]), line)):
+        hits += [hit for some in found for hit in some]
+        if any(row["id"] == wanted for _, row in hits):
+            break
+    return Page(_read([(file, row["row"]) for file, row in hits]), len(hits))
+
+
+def find(files: Sequence[File], query: Query, number: int) -> Page:
+    """The page of this number, or the nearest one that there is."""
+    files = [
+        file
+        for file in files
+        if query.pair in ("", file.shard.pair) and query.input in ("", file.shard.input) and count(file, query.show)
+    ]
+    if files and not query.is_plain:
+        return _search(files[0].store, query).page(files, number)
+    total = sum(counts := [count(file, query.show) for file in files])
+    number, last = _paged(number, total)
+    start, hits = (number - 1) * PAGE_ROWS, []
+    for file, size in zip(files, counts, strict=True):
+        if places := range(max(start, 0), min(start + PAGE_ROWS, size)):
+            rows = _matches(file, query)["row"].take([*places]).to_pylist() if size < file.size else places
+            hits += [(file, row) for row in rows]
+        start -= size
+    return Page(_read(hits), total, number, last)
+
+
+class _Search:
+    """A query's first hits so far. Another page, or a shard that has since been finished, costs only what is new."""
+
+    def __init__(self, query: Query) -> None:
+        self._query, self._lock = query, threading.Lock()
+        self._counts: dict[File, int] = {}
+        self._hits = _HITS.empty_table()
+
+    def page(self, files: Sequence[File], number: int) -> Page:
+        with self._lock:
+            if self._counts.keys() - set(files):  # A shard was built anew.
+                self._counts, self._hits = {}, _HITS.empty_table()
+            # In input order, later shards can't change this page.
+            enough = np.inf if self._query.sort else min(number * PAGE_ROWS, MOST_HITS)
+            left = [file for file in files if file not in self._counts]
+            rounds = _in_rounds(lambda file: (file, _matches(file, self._query)), left)
+            while self._leading(files) <= enough and (found := next(rounds, None)):
+                self._counts |= {file: len(hits) for file, hits in found}
+                self._hits = _first(pa.concat_tables([self._hits, *(hits for _, hits in found)]))
+            number, last = _paged(number, len(self._hits))
+            hits = self._hits[(number - 1) * PAGE_ROWS : number * PAGE_ROWS].to_pylist()
+            total, partial = sum(self._counts.values()), len(self._counts) < len(files)
+        placed = {file.place: file for file in files}
+        return Page(_read([(placed[hit["place"]], hit["row"]) for hit in hits]), total, number, last, partial)
+
+    def _leading(self, files: Sequence[File]) -> int:
+        """The hits before the first file that hasn't been searched. Shards are finished in any order."""
+        return sum(map(self._counts.__getitem__, takewhile(self._counts.__contains__, files)))
+
+
+@lru_cache(maxsize=16)
+def _search(_: Store, query: Query) -> _Search:
+    return _Search(query)
+
+
+def _matches(file: File, query: Query) -> pa.Table:
+    """The file's rows that the query asks for, in their order and in the columns of `_HITS`."""
+    conditions, phrase, found = query.conditions(), _phrase(query.q) if query.q else None, []
+    columns = {name for name, _ in conditions} | {query.sort or "line", *(_TEXTS if phrase else ())}
+    for rows in file.batches(columns):
+        chosen = rows.drop_columns([*_TEXTS] if phrase else [])
+        if phrase:
+            chosen = chosen.filter(np.any([phrase.within(rows[name].chunk(0)) for name in _TEXTS], axis=0))
+        found.append(chosen.filter(reduce(and_, (test for _, test in conditions))) if conditions else chosen)
+    size = len(rows := pa.concat_tables(found))
+    key = rows[query.sort] if query.sort else pa.nulls(size, pa.float32())
+    return pa.table([key, np.full(size, file.place), rows["row"]], _HITS)
+
+
+def _first(hits: pa.Table) -> pa.Table:
+    """The first hits, in order. Rows with no key come last."""
+    if len(hits) > MOST_HITS:
+        cut = np.partition(hits["key"].to_numpy(), MOST_HITS)[MOST_HITS]
+        hits = hits if np.isnan(cut) else hits.filter(pc.field("key") <= cut)
+    return hits.take(pc.sort_indices(hits, [(name, "ascending") for name in _HITS.names])[:MOST_HITS])
+
+
+def _likeliest_first(files: Sequence[File], number: int, line: int) -> list[File]:
+    """By how far each is from where a build of whole inputs has this line of this input."""
+    ends: dict[str, int] = {}
+    distances = {}
+    for shard in files[0].manifest.shards() if files else ():
+        if shard.pair == files[0].shard.pair:
+            ends[shard.input] = ends.get(shard.input, 0) + shard.rows
+            distances[shard.number] = len(ends) != number, abs(ends[shard.input] - shard.rows / 2 - line)
+    return sorted(files, key=lambda file: distances[file.shard.number])
+
+
+def _in_rounds(action: Callable[[File], _T], files: Sequence[File]) -> Iterator[list[_T]]:
+    """The results for a few files at a time, at first for very few."""
+    start, size, threads = 0, 4, min(8, pa.cpu_count()) if files and files[0].store.local else 8
+    while start < len(files):
+        yield in_threads(action, files[start : start + size], threads)
+        start, size = start + size, min(2 * size, max(4, _ROUND_ROWS // files[start].shard.rows), 64)
+
+
+def _paged(number: int, rows: int) -> tuple[int, int]:
+    last = max(1, -(-rows // PAGE_ROWS))
+    return min(number, last), last
+
+
+def _read(hits: Sequence[tuple[File, int]]) -> list[tuple[File, dict[str, Any]]]:
+    wanted = defaultdict(list)
+    for file, row in sorted(hits, key=lambda hit: hit[1]):
+        wanted[file].append(row)
+    found = dict(zip(wanted, in_threads(lambda file: _rows(file, *wanted[file]), wanted), strict=True))
+    return [(file, found[file][wanted[file].index(row)]) for file, row in hits]
+
+
+# An open page asks again every few seconds.
+@lru_cache(maxsize=4 * PAGE_ROWS)
+def _rows(file: File, *numbers: int) -> list[dict[str, Any]]:
+    return file.rows(numbers)

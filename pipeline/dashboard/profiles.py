@@ -1,7 +1,9 @@
 """What rows are like, as counts that take the same room however many rows there are."""
 
+import threading
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import add
@@ -16,7 +18,8 @@ from ...schemas.manifest import BINS
 from ...workers.dataset.histograms import bad_words, binned
 from ...workers.dataset.reader import LABELS, DatasetReader, tags_of
 from ...workers.evaluation.tag_files import Sentence
-from ...workers.labels.spans import MAJOR, OK, runs, with_spans, word_severities
+from ...workers.labels.spans import MAJOR, OK, runs, word_severities
+from .files import File, finished_files
 
 LONGEST_SPAN = 10  # in words; longer ones count with it
 MOST_GROUPS = 20
@@ -25,6 +28,7 @@ PEOPLE = "people"
 _MOST_SYSTEMS = 200
 _COLUMNS = [*LABELS, "ot_soft", "mt_spans", "error_spans", "score", "similarity", "system"]
 _OTHERS = "all others"
+_UNWATCHED = 90  # seconds after which a report that nobody asks for stops reading
 _BATCH = 10_000
 _Counts = NDArray[np.int64]
 
@@ -51,20 +55,72 @@ class Profile:
         return Profile(*map(add, vars(self).values(), vars(other).values()))
 
 
-def dataset_profiles(dataset: DatasetReader) -> dict[str, dict[str, Profile]]:
-    """The finished shards' rows by pair, by input and by system. It holds one shard at a time."""
-    splits: dict[str, dict[Any, Profile]] = {split: defaultdict(Profile) for split in ("pair", "input", "system")}
-    for shard in filter(dataset.manifest.commit, dataset.manifest.shards()):
-        rows = with_spans(dataset.table(shard, _COLUMNS))
-        systems = rows["system"].fill_null("not named")
-        known = [*dict.fromkeys([*splits["system"], *pc.unique(systems).to_pylist()])][:_MOST_SYSTEMS]
-        systems = pc.if_else(pc.is_in(systems, pa.array(known, pa.string())), systems, _OTHERS)
-        source = f"{shard.input} ({shard.pair})" if len(dataset.manifest.pairs) > 1 else shard.input
-        for system in pc.unique(systems).to_pylist():
-            profile = _of_rows(rows.filter(pc.equal(systems, system)))
-            for groups, name in zip(splits.values(), (shard.pair, source, system), strict=True):
-                groups[name] += profile
-    return {split: _largest(groups) for split, groups in splits.items()}
+Profiles = dict[str, dict[str, Profile]]
+
+
+class Census:
+    """The profiles of the shards that it has been given, by pair, by input and by system."""
+
+    def __init__(self) -> None:
+        self._splits: dict[str, dict[Any, Profile]] = {one: defaultdict(Profile) for one in ("pair", "input", "system")}
+
+    def add(self, file: File) -> None:
+        shard, splits = file.shard, self._splits
+        source = f"{shard.input} ({shard.pair})" if len(file.manifest.pairs) > 1 else shard.input
+        for rows in file.batches(_COLUMNS):
+            systems = rows["system"].fill_null("not named")
+            known = [*dict.fromkeys([*splits["system"], *pc.unique(systems).to_pylist()])][:_MOST_SYSTEMS]
+            systems = pc.if_else(pc.is_in(systems, pa.array(known, pa.string())), systems, _OTHERS)
+            for system in pc.unique(systems).to_pylist():
+                profile = _of_rows(rows.filter(pc.equal(systems, system)))
+                for groups, name in zip(splits.values(), (shard.pair, source, system), strict=True):
+                    groups[name] += profile
+
+    def profiles(self) -> Profiles:
+        return {split: _largest(dict(groups)) for split, groups in self._splits.items()}
+
+
+class LiveCensus:
+    """Keeps a census up with a build, in a thread, since a large dataset takes minutes to read."""
+
+    def __init__(self) -> None:
+        self._census, self._counted, self._lock = Census(), set[File](), threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._fault: Exception | None = None
+        self._asked = 0.0
+
+    def profiles(self, files: Sequence[File]) -> tuple[Profiles, int]:
+        """What is known after a second's reading at most, and of how many of these files."""
+        with self._lock:
+            self._asked = time.monotonic()
+            if not (self._thread and self._thread.is_alive()):
+                if self._counted - set(files):  # A shard was built anew.
+                    self._census, self._counted = Census(), set()
+                self._thread = threading.Thread(target=self._count, args=[files], daemon=True)
+                self._thread.start()
+            self._thread.join(1)
+            if fault := self._fault:
+                # It may have counted a part of the shard that failed.
+                self._census, self._counted, self._fault = Census(), set(), None
+                raise fault
+            return self._census.profiles(), len(self._counted)
+
+    def _count(self, files: Sequence[File]) -> None:
+        try:
+            for file in files:
+                if file not in self._counted and time.monotonic() - self._asked < _UNWATCHED:
+                    self._census.add(file)
+                    self._counted.add(file)
+        except Exception as error:
+            self._fault = error
+
+
+def dataset_profiles(dataset: DatasetReader) -> Profiles:
+    """Of the finished shards. It holds one batch of rows at a time."""
+    census = Census()
+    for file in finished_files(dataset.store, dataset.manifest, "data"):
+        census.add(file)
+    return census.profiles()
 
 
 def tagged_profile(sentences: Iterable[Sentence]) -> Profile:
@@ -103,7 +159,7 @@ def _profile(tags: Mapping[str, pa.ListArray], severities: NDArray[np.int8], **c
 def _largest(groups: dict[str, Profile]) -> dict[str, Profile]:
     """The groups with the most rows, in the dataset's order, and then the others as one."""
     if len(groups) <= MOST_GROUPS:
-        return dict(groups)
+        return groups
     largest = sorted(groups, key=lambda name: (name == _OTHERS, -groups[name].sentences))[: MOST_GROUPS - 1]
     others = sum((one for name, one in groups.items() if name not in largest), Profile())
     return {name: one for name, one in groups.items() if name in largest} | {_OTHERS: others}

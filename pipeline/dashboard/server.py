@@ -10,18 +10,21 @@ from typing import Any
 
 from flask import Flask, Response, abort, request
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import ValidationError
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
 from ...schemas.errors import WordqeError
 from ...schemas.status import Status
 from ...workers.dataset.store import Store
-from ...workers.text.words import spans_of
 from ..monitor.watcher import Watcher
 from ..status import status
 from . import browse
+from .files import File, finished_files
 from .metrics import exposition
 from .pages import chart_pages
+from .profiles import LiveCensus, Profile
+from .query import Query
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -46,11 +49,19 @@ def serve(folder: str | os.PathLike[str], port: int, host: str, ready: Callable[
 def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LOOPBACK) -> Flask:
     """The WSGI application. It answers only requests for `hosts`, or for any if that is None."""
     app, pages, store = Flask(__name__, static_folder=None), chart_pages("dashboard"), Store(folder)
-    pages.environment.globals["spans_of"] = spans_of
-    watcher, lock = Watcher(store), threading.Lock()
+    pages.environment.globals.update(most=browse.MOST_HITS, page_rows=browse.PAGE_ROWS)
+    watcher, lock, census = Watcher(store), threading.Lock(), LiveCensus()
 
     def view(template: str, now: Status | None, **values: Any) -> bytes:
-        return pages.render(template, name=store.url.rpartition("/")[2], status=now, **values)
+        # Links are relative, so that they also hold behind a proxy.
+        home = "../" * (request.path.count("/") - 1) or "./"
+        name = store.url.rpartition("/")[2]
+        return pages.render(template, name=name, status=now, home=home, here=request.endpoint, **values)
+
+    def finished(now: Status, *kinds: str) -> list[File]:
+        with lock:
+            manifest, _ = watcher.manifest(now.shards_done)
+            return [file for kind in kinds for file in finished_files(store, manifest, kind)] if manifest else []
 
     @app.get("/")
     def overview() -> bytes:
@@ -58,20 +69,26 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
 
     @app.get("/rows")
     def rows() -> bytes:
-        now = status(store.url)
-        with lock:
-            manifest, _ = watcher.manifest(now.shards_done)
-            if not manifest or not manifest.pairs:
-                return view("problem.html", now, problem="There are no rows yet: the build has not read its input.")
-            pair, show = request.args.get("pair", next(iter(manifest.pairs))), request.args.get("show", browse.KEPT)
-            if pair not in manifest.pairs:
-                abort(404, f"This dataset has no pair {pair}.")
-            choices = browse.choices(manifest, pair)
-        # The form keeps its reason and its page when the pair changes.
-        last = max(1, -(-choices.setdefault(show, 0) // browse.PAGE_ROWS))
-        page = min(max(request.args.get("page", 1, type=int), 1), last)
-        found = browse.page_rows(store, manifest, pair, show, page)
-        return view("rows.html", now, rows=found, pair=pair, show=show, choices=choices, page=page, pages=last)
+        now, query = status(store.url), Query.model_validate(request.args.to_dict())
+        if query.pair and query.pair not in now.pairs:
+            abort(404, f"This dataset has no pair {query.pair}.")
+        if by_id := browse.is_id(query.q, now.pairs):
+            query = Query(q=query.q)
+            page = browse.by_id(files := finished(now, "data", "rejects"), query.q)
+        else:
+            number = max(request.args.get("page", 1, type=int), 1)
+            page = browse.find(files := finished(now, query.kind), query, number)
+        inputs = [*dict.fromkeys(file.shard.input for file in files if query.pair in ("", file.shard.pair))]
+        return view("rows.html", now, query=query, page=page, by_id=by_id, inputs=inputs)
+
+    @app.get("/report")
+    def report() -> bytes:
+        files = finished(now := status(store.url), "data")
+        splits, counted = census.profiles(files)
+        whole, manifest = sum(splits["pair"].values(), Profile()), files[0].manifest if files else None
+        return view(
+            "live_report.html", now, manifest=manifest, splits=splits, whole=whole, counted=counted, people=None
+        )
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -84,11 +101,20 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
             return None
         return Response("This dashboard answers only as localhost; see its --host.\n", 400, mimetype="text/plain")
 
-    @app.errorhandler(404)
+    @app.errorhandler(HTTPException)
+    def refusal(error: HTTPException) -> Response:
+        response = Response(view("problem.html", None, problem=error.description), error.code)
+        response.headers.update(error.get_headers())
+        return response
+
+    @app.errorhandler(ValidationError)
+    def bad_query(error: ValidationError) -> tuple[bytes, int]:
+        first = error.errors()[0]
+        return view("problem.html", None, problem=f"The address is wrong at {first['loc'][0]}: {first['msg']}."), 400
+
     @app.errorhandler(WordqeError)
-    def problem(error: Exception) -> tuple[bytes, int]:
-        text, code = (error.description, 404) if isinstance(error, HTTPException) else (str(error), 503)
-        return view("problem.html", None, problem=text), code
+    def problem(error: WordqeError) -> tuple[bytes, int]:
+        return view("problem.html", None, problem=str(error)), 503
 
     @app.after_request
     def guard(response: Response) -> Response:

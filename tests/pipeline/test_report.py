@@ -11,7 +11,7 @@ import pytest
 
 from tests import browser, planted
 from tests.browser import IMAGE, SCRIPT
-from tests.rig import ROOT
+from tests.rig import ROOT, wait_until
 from wordqe.pipeline.dashboard.profiles import MOST_GROUPS, dataset_profiles, tagged_profile
 from wordqe.pipeline.dashboard.server import application
 from wordqe.pipeline.report import report
@@ -102,7 +102,14 @@ def test_the_command_plots_them_beside_a_tagged_set(folder, tagged, command, tmp
 def test_the_dashboard_shows_a_rows_score_system_and_severities(folder):
     page = application(folder).test_client().get("/rows").text
     assert "score 0.25 · <bdi>A</bdi>" in page
-    assert (page.count("major error"), page.count("minor error"), SCRIPT in page) == (3 * 2, 3 * 12, False)
+    assert (page.count("· major error"), page.count("· minor error"), SCRIPT in page) == (3 * 2, 3 * 12, False)
+    assert re.findall(r'"badge m\w+">(\w+)</span> <bdi[^>]*>(.*?)<', page)[:2] == [("minor", "m"), ("major", "m M")]
+
+
+def test_the_dashboard_has_the_report(folder):
+    client = application(folder).test_client()
+    wait_until(lambda: "Still reading" not in client.get("/report").text, 60)
+    assert shares(client.get("/report").text, "system", "A") == "100 0 70.0 0 100 33.3"
 
 
 @pytest.mark.parametrize(("name", "notice"), [("complete", "derived from"), ("half", "not complete")])

@@ -62,7 +62,7 @@ class DatasetReader:
 
     def table(self, shard: Shard, columns: list[str] | None = None) -> pa.Table:
         """A shard's rows in today's columns, whatever the dataset's format."""
-        rows = _up_to_date(parts.decode(self.part(shard, "data"), columns), self.manifest, shard.pair)
+        rows = up_to_date(parts.decode(self.part(shard, "data"), columns), self.manifest, shard.pair)
         return rows.select(columns or [*DATA.names, *carried_columns(rows.schema).names])
 
     def whole(self, pair: str) -> pa.Table:
@@ -93,7 +93,7 @@ class DatasetReader:
             )
 
 
-def _up_to_date(rows: pa.Table, manifest: Manifest, pair: str) -> pa.Table:
+def up_to_date(rows: pa.Table, manifest: Manifest, pair: str) -> pa.Table:
     """A part of `data/` with the columns that its format lacked. They are null, but for a `system` that is known."""
     if not (later := later_columns(manifest.format_version)):
         return rows

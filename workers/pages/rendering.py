@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from ...schemas.errors import WordqeError
+from ...schemas.parsing.languages import usual_script
 from ..drafts import drafted
 
 SHADES = 5
+# A row that was refused as too long can be a whole file.
+LONGEST_TEXT = 2_000
+_RIGHT_TO_LEFT_SCRIPTS = {"Adlm", "Arab", "Hebr", "Mand", "Nkoo", "Rohg", "Samr", "Syrc", "Thaa"}
 _SHARED = Path(__file__).with_name("templates")
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 _LEFT_TO_RIGHT = regex.compile(r"\p{Bidi_Class=L}")
@@ -23,9 +28,9 @@ Span = tuple[int, int]
 
 
 class Pages:
-    """Renders the templates of `folder` and the shared ones, with the style and script of `bases`, then `name`."""
+    """Renders the templates of `folder` and the shared ones, with the style and script of each of `names`."""
 
-    def __init__(self, name: str, folder: Path = _SHARED, *bases: str) -> None:
+    def __init__(self, *names: str, folder: Path = _SHARED) -> None:
         self.environment = Environment(
             loader=FileSystemLoader([folder, _SHARED]),
             autoescape=True,
@@ -37,7 +42,7 @@ class Pages:
         style, script = (
             "".join(
                 file.read_text("utf-8")
-                for file in (_SHARED / f"page.{kind}", *(folder / f"{one}.{kind}" for one in (*bases, name)))
+                for file in (_SHARED / f"page.{kind}", *(folder / f"{one}.{kind}" for one in names))
                 if file.exists()
             )
             for kind in ("css", "js")
@@ -72,10 +77,22 @@ def save_page(page: bytes, out: Path) -> None:
         (drafts / file.name).write_bytes(page)
 
 
-def direction(text: str) -> str:
-    """Returns "rtl" or "ltr" by the share of letters. A browser goes by the first, which may be of a Latin name."""
+def direction(text: str, language: str | None) -> str:
+    """Returns "rtl" or "ltr": the language's direction, unless the text has letters of the other one only.
+
+    Without a language it goes by the share of letters. A browser goes by the first, which may be of a Latin name.
+    """
+    leftwards = len(_RIGHT_TO_LEFT.findall(text))
+    if language and _is_right_to_left(language):
+        return "rtl" if leftwards or not _LEFT_TO_RIGHT.search(text) else "ltr"
+    if language or not leftwards:
+        return "rtl" if leftwards and not _LEFT_TO_RIGHT.search(text) else "ltr"
     # A third is enough, since Arabic and Hebrew spell a word in fewer letters.
-    return "rtl" if 2 * len(_RIGHT_TO_LEFT.findall(text)) > len(_LEFT_TO_RIGHT.findall(text)) else "ltr"
+    return "rtl" if 2 * leftwards > len(_LEFT_TO_RIGHT.findall(text)) else "ltr"
+
+
+def shortened(text: str, most: int = LONGEST_TEXT) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters in all)"
 
 
 def shade(ok: float) -> int:
@@ -89,6 +106,11 @@ def pieces(text: str, spans: Sequence[Span]) -> Iterator[tuple[str, str]]:
     for start, stop in spans:
         yield text[done:start], text[start:stop]
         done = stop
+
+
+@cache
+def _is_right_to_left(language: str) -> bool:
+    return usual_script(language) in _RIGHT_TO_LEFT_SCRIPTS
 
 
 def _hash(text: str) -> str:

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tomllib
 from unittest.mock import patch
+from urllib.parse import urljoin
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -16,12 +18,13 @@ from tests.browser import SCRIPT
 from wordqe.pipeline.dashboard import formats
 from wordqe.pipeline.dashboard.server import application, serve
 from wordqe.pipeline.output.lease import Lease
-from wordqe.pipeline.status import status
-from wordqe.schemas.columns import DATA, REJECTS
+from wordqe.pipeline.status import _throughput, status
+from wordqe.schemas.columns import DATA, REJECTS, Reason
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.manifest import BINS, Commit, Fingerprint, Histograms, InputRecord, Manifest, PairRecord, Part
+from wordqe.schemas.runs import RunTotals
 from wordqe.schemas.settings import Model
-from wordqe.schemas.status import Point
+from wordqe.schemas.status import MOST_POINTS, Point
 from wordqe.workers.dataset import parts
 from wordqe.workers.dataset.store import Store
 from wordqe.workers.text.words import spans_of
@@ -48,7 +51,7 @@ def labelled(src, mt, ref, joint=" "):
 
 SAMPLES = [
     labelled("The cat sleeps", "Die Hund schläft", "ruht Katze Eine"),
-    labelled("Linux is free", "Linux نظام مجاني", "حر نظام لينكس"),
+    labelled("Linux is free", "هذا نظام مجاني", "حر نظام لينكس"),
     labelled("I like cats", "我 喜欢 狗", "猫 爱 我", joint=""),
     labelled(f"A {SCRIPT}", f"Ein {SCRIPT} {browser.IMAGE}", f"{browser.IMAGE} {SCRIPT} Ein"),
 ]
@@ -82,9 +85,9 @@ def folder(tmp_path_factory):
 
 def get(folder, path, **options):
     """The response, and the Parquet files that were read for it."""
-    with patch.object(Store, "read", autospec=True, side_effect=Store.read) as read:
+    with patch.object(Store, "open", autospec=True, side_effect=Store.open) as read:
         response = application(folder).test_client().get(path, **options)
-    return response, sorted(call.args[1] for call in read.mock_calls if call.args[1].endswith(".parquet"))
+    return response, sorted({call.args[1] for call in read.mock_calls})
 
 
 def test_the_first_view_and_the_metrics_read_no_rows(folder):
@@ -110,7 +113,7 @@ def test_the_first_view_and_the_metrics_read_no_rows(folder):
 )
 def test_a_page_of_rows_reads_only_its_own_shards(folder, query, lines, shards):
     response, read = get(folder, f"/rows?{query}")
-    assert [*map(int, re.findall(r"en-de/1/(\d+)", response.text))] == list(lines)
+    assert [*map(int, re.findall(r">en-de/1/(\d+)", response.text))] == list(lines)
     assert [int(path[-13:-8]) for path in read] == shards
     assert len(response.data) < 100_000
 
@@ -119,9 +122,13 @@ def test_faults_are_named(folder, tmp_path):
     for path, code, text in (
         ("/rows?page=2000", 503, "data/pair=en-de/part-00019.parquet is missing or damaged"),
         (f"/rows?pair={SCRIPT}", 404, f"no pair {html.escape(SCRIPT)}"),
+        ("/rows?min_score=nan", 400, "wrong at min_score"),
+        ("/rows?sort=score;--", 400, "wrong at sort"),
+        ("/no/such/page", 404, "not found"),
     ):
         response, _ = get(folder, path)
         assert (response.status_code, text in response.text) == (code, True)
+        assert urljoin(path, re.search('href="([^"]*)">the overview', response.text)[1]) == "/"
     with pytest.raises(WordqeError, match="no build has written here"):
         serve(tmp_path, 0, "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(WordqeError, match=r"in use; give .* --port"):
@@ -147,15 +154,16 @@ def test_a_build_that_is_just_starting_and_one_that_failed(folder, tmp_path):
     assert "Budget 12: <b>too little to finish" in overview
 
 
-def test_a_reason_links_to_the_pair_that_has_most_of_it(folder):
-    """`copy` is also a method of the dictionary that lacks it."""
-    now = status(folder)
-    rejects = {"en-de": {"empty": 2}, "ro-en": {"copy": 1, "empty": 1}, "et-en": {"copy": 3}}
-    pairs = {name: now.pairs["en-de"].model_copy(update={"rejects": one}) for name, one in rejects.items()}
-    now = now.model_copy(update={"pairs": pairs, "rejects": {"copy": 4, "empty": 3}})
-    with patch("wordqe.pipeline.dashboard.server.status", return_value=now):
-        overview = get(folder, "/")[0].text
-    assert re.findall(r"pair=([\w-]+)&amp;show=(copy|empty)", overview) == [("en-de", "empty"), ("et-en", "copy")]
+def test_every_reason_is_explained(folder):
+    assert formats.REASONS.keys() == set(Reason)
+    for path in "/", "/rows?show=duplicate":
+        assert "It repeats an earlier row" in get(folder, path)[0].text
+
+
+def test_an_id_is_first_looked_for_where_a_build_puts_it(folder):
+    response, read = get(folder, "/rows?q=en-de/1/39999000")
+    assert re.findall(r">(en-de/1/\d+)", response.text) == ["en-de/1/39999000"]
+    assert [path[-13:-8] for path in read] == ["03998", "03999"] * 2
 
 
 def test_a_negative_limit_on_similarity_is_drawn_inside_its_chart(folder):
@@ -173,7 +181,30 @@ def test_numbers_never_round_to_all_or_nothing():
 
 def test_bursts_of_throughput_are_averaged():
     bursts = [Point(time=second, rows_per_second=0 if second % 5 else 50) for second in range(81)]
-    assert formats.steadied(bursts)[1:] == [Point(time=second, rows_per_second=10) for second in range(10, 81, 10)]
+    assert formats.stretches(bursts)[0][1:] == [Point(time=at, rows_per_second=10) for at in range(10, 81, 10)]
+
+
+def test_the_throughput_breaks_at_each_outage(folder):
+    """One is between two runs, and one within a run that couldn't write its record."""
+    times = [range(0, 600, 2), [*range(1000, 1100, 2), *range(1500, 1600, 2)]]
+    runs = [
+        RunTotals(
+            started=0, updated=0, progressed=0, seconds=[(("", "", "", True), 1)], rows=[(at, 5 * at) for at in one]
+        )
+        for one in times
+    ]
+    now = status(folder).model_copy(update={"throughput": _throughput(runs)})
+    stretches = formats.stretches(now.throughput)
+    assert len(now.throughput) <= MOST_POINTS
+    assert [(one[0].time // 10, one[-1].time) for one in stretches] == [(0, 598), (100, 1098), (150, 1598)]
+    assert {point.rows_per_second for one in stretches for point in one[1:]} == {5}
+    with patch("wordqe.pipeline.dashboard.server.status", return_value=now):
+        assert get(folder, "/")[0].text.count('class="pace"') == 3
+
+
+def test_a_number_stays_on_its_side_of_the_cut():
+    values = 0.6996, 0.7, 0.70004, 0.81234, float(np.float32(0.7))
+    assert [formats.beside(value, 0.7, None) for value in values] == ["0.6996", "0.70", "0.70004", "0.81", "0.69999999"]
 
 
 @pytest.mark.slow
@@ -189,6 +220,7 @@ def test_rows_in_a_browser(folder):
         assert german.locator(".bad").all_text_contents() == ["Hund", "schläft"]
         assert german.locator(".shade4").all_text_contents() == ["Hund"]
         assert german.locator(".gap").count() == 1
+        assert german.locator(".share").all_text_contents() == ["33% BAD", "33% BAD", "0% BAD"]
         assert chinese.locator(".sentence").all_text_contents()[1:4] == ["猫爱我", "我喜欢狗", "我喜欢狗"]
         lefts = [word.bounding_box()["x"] for word in arabic.locator("[tabindex]").all()]
         assert lefts[0] > lefts[1] > lefts[2]
@@ -196,7 +228,7 @@ def test_rows_in_a_browser(folder):
         german.get_by_text("Die").first.hover()
         assert page.locator(".match").text_content() == "Eine"
         page.get_by_role("link", name="Next").first.focus()
-        for _ in range(2):
+        for _ in range(3):
             page.keyboard.press("Tab")
         assert page.locator(".match").text_content() == "Katze"
         assert (
@@ -209,14 +241,18 @@ def test_rows_in_a_browser(folder):
 
         page.get_by_role("link", name="Next").first.click()
         assert page.locator("article h2").first.text_content().startswith("en-de/1/21 ")
-        page.get_by_label("Rows").select_option("duplicate")
-        page.get_by_role("button", name="Go").click()
-        page.wait_for_url("**/rows?pair=en-de&show=duplicate&page=1")
+        page.get_by_role("combobox", name="Rows").select_option("duplicate")
+        page.get_by_role("button", name="Search").click()
+        page.wait_for_url("**/rows?pair=en-de&show=duplicate")
         assert "(1,000,000 characters in all)" in page.locator("article").first.text_content()
         page.set_viewport_size({"width": 340, "height": 700})
-        for path in ("", "rows", "rows?show=rejected"):
+        for path in ("rows", "rows?show=rejected", ""):
             page.goto(home + path)
             browser.assert_fits(page)
+        # No figure and no reason's name is broken over two lines.
+        lines = "all => all.map(one => one.getClientRects().length)"
+        assert {*page.locator(".tile > b, #funnel a").evaluate_all(lines)} == {1}
+        browser.assert_accessible(page)
     assert Store(folder).stamps("") == before
 
 

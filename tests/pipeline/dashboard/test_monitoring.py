@@ -124,7 +124,9 @@ def test_the_page_follows_a_build_to_its_end(tmp_path):
             page.locator("#funnel a").focus()
             assert driver.end()[0] == 0
             expect(page.locator("#state")).to_contain_text("complete")
-            expect(page.locator("#funnel")).to_contain_text(re.compile(r"7,000\s*duplicate−1,00014.3%\s*Kept6,000"))
+            expect(page.locator("#funnel")).to_contain_text(
+                re.compile(r"7,000\s*duplicate−1,00014.3%.*Kept6,000", re.S)
+            )
             expect(page.locator("#funnel a")).to_be_focused()
             expect(page.locator("#workers")).to_be_empty()
             expect(page.locator("#stale")).to_be_hidden()

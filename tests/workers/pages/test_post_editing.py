@@ -2,15 +2,20 @@
 
 import itertools
 import json
+import re
 
 import pytest
+from playwright.sync_api import expect
 from typer.testing import CliRunner
 
 from tests import browser
 from tests.browser import IMAGE, SCRIPT
 from wordqe.pipeline.cli import app
 from wordqe.schemas.errors import WordqeError
-from wordqe.workers.pages.post_editing import MAX_ROWS, Edit, Prediction, edits, read_predictions, write_page
+from wordqe.workers.pages import post_editing, predictions
+from wordqe.workers.pages.edits import Edit, edits, quotes
+from wordqe.workers.pages.post_editing import write_page
+from wordqe.workers.pages.predictions import Prediction, read_predictions
 from wordqe.workers.pages.rendering import direction, shade
 from wordqe.workers.text.words import spans_of
 
@@ -30,6 +35,9 @@ def predicted(src, mt, alignment=None, gaps=None, joint=" "):
 
 TEXTS = "I like *white cats *and *dogs .", "Ich mag *ja keine *schwarze Katzen ."
 CATS = predicted(*TEXTS, [(0, 0), (1, 1), (2, 4), (3, 5), (6, 6)], gaps=[6])
+TWICE = predicted("a b", "die Katze sieht *die Katze", [], gaps=[5]) | {
+    "error_spans": [{"start": 16, "stop": 19, "severity": "major"}]
+}
 
 
 @pytest.mark.parametrize(
@@ -50,16 +58,69 @@ CATS = predicted(*TEXTS, [(0, 0), (1, 1), (2, 4), (3, 5), (6, 6)], gaps=[6])
         # A gap elsewhere is another omission.
         (predicted("*a b", "x", [(1, 0)], gaps=[1]), [Edit("insert", gap=1), Edit("insert", (), (0,))]),
         (predicted("a", "x", [(0, 0)], gaps=[]), []),
+        # The neighbours' translations are swapped. Only where they touch is there a place between them.
+        (predicted("a *b c", "C A", [(0, 1), (2, 0)], gaps=[1]), [Edit("insert", (), (1,), 1)]),
+        *(
+            (predicted("a *b c d", mt, links, gaps=[gap]), [Edit("insert", gap=gap), Edit("insert", (), (1,))])
+            for mt, links in [("C D A", [(0, 2), (2, 0), (3, 1)]), ("A C A", [(0, 0), (0, 2), (2, 1)])]
+            for gap in range(4)
+        ),
+        *(
+            (
+                predicted("a *b c", "C A", [(0, 1), (2, 0)], gaps=[gap]),
+                [Edit("insert", gap=gap), Edit("insert", (), (1,))],
+            )
+            for gap in (0, 2)
+        ),
     ],
 )
 def test_the_edits_follow_from_tags_and_alignment(row, expected):
     assert edits(Prediction(**row)) == expected
 
 
-def test_direction_and_shade():
-    texts = "Microsoft تعلن عن منتج جديد", "שלום is how they greet", "你好", ""
-    assert [*map(direction, texts)] == ["rtl", "ltr", "ltr", "ltr"]
+@pytest.mark.parametrize(
+    ("words", "joint", "asked", "expected"),
+    [
+        ("die Katze und die Maus", " ", [0], [(0, 0, 1)]),
+        ("die Katze und die Maus", " ", [3], [(3, 3, 2)]),
+        ("die Katze und die Maus", " ", [1, 3, 4], [(1, 1, 0), (3, 4, 0)]),
+        ("dieser Studie die", " ", [2], [(2, 2, 0)]),
+        ("目的 是 我 的", "", [3], [(3, 3, 2)]),
+    ],
+)
+def test_a_quote_says_which_of_its_like_it_means(words, joint, asked, expected):
+    text = joint.join(words.split())
+    assert [*quotes(text, spans_of(text, words.split()), asked)] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "expected"),
+    [
+        ("Microsoft Windows Server حر", "ar", "rtl"),
+        ("Apple iPhone Pro Max חדש", "he", "rtl"),
+        ("Say السلام عليكم ورحمة الله", "en", "ltr"),
+        ("2027", "fa", "rtl"),
+        # Rejected rows are often in the wrong language.
+        ("All in English.", "ar", "ltr"),
+        ("نظام مجاني", "en", "rtl"),
+        ("Microsoft تعلن عن منتج جديد", None, "rtl"),
+        ("שלום is how they greet", None, "ltr"),
+        ("你好", "zh", "ltr"),
+    ],
+)
+def test_the_language_decides_the_direction(text, language, expected):
+    assert direction(text, language) == expected
+
+
+def test_shade():
     assert [*map(shade, (1, 0.8, 0.5, 0.19, 0))] == [0, 0, 2, 4, 4]
+
+
+def test_the_longest_error_row_of_predict_is_shown_in_short(tmp_path):
+    huge = {"line": 2, "src": "\1" * (4 << 20), "mt": "\1" * (4 << 20), "error": "too long"}
+    (path := tmp_path / "p.jsonl").write_text(f"{json.dumps(CATS)}\n{json.dumps(huge)}\n")
+    write_page(read_predictions(path), out := tmp_path / "page.html", pair="en-ar")
+    assert ("(4,194,304 characters in all)" in out.read_text(), out.stat().st_size < 100_000) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +130,7 @@ def test_direction_and_shade():
         (b"[" * 100_000, "one JSON object"),
         (b"\xff", "not UTF-8"),
         (b" " * 300_000, "longer than"),
+        (b"PAR1\x15", "Parquet"),
         ({"tags": ["OK"]}, "`tags` has 1 items where 7"),
         ({"tags": [0] * 7}, "`tags`: Input should be 'OK' or 'BAD'"),
         ({"ok_prob": [float("nan")] * 7}, "`ok_prob`"),
@@ -79,31 +141,34 @@ def test_direction_and_shade():
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_malformed_row_is_named(tmp_path, line, cause):
+def test_a_malformed_row_is_named(tmp_path, monkeypatch, line, cause):
+    monkeypatch.setattr(predictions, "_LONGEST_RECORD", 200_000)
     line = line if isinstance(line, bytes) else json.dumps(CATS | line).encode()
     (path := tmp_path / "p.jsonl").write_bytes(b"\xef\xbb\xbf%s\r\n\r\n%s\n" % (json.dumps(CATS).encode(), line))
     with pytest.raises(WordqeError, match=f"p.jsonl, line 3: .*{cause}"):
-        read_predictions(path)
+        list(read_predictions(path))
 
 
-def test_too_many_rows_are_refused_before_the_rest_is_read(tmp_path):
-    with pytest.raises(WordqeError, match="at most 2,000 rows"):
+def test_too_many_rows_are_refused_before_the_rest_is_read(tmp_path, monkeypatch):
+    for module in post_editing, predictions:
+        monkeypatch.setattr(module, "MAX_ROWS", 20)
+    with pytest.raises(WordqeError, match="at most 20 rows"):
         write_page(itertools.repeat(CATS), tmp_path / "page.html")
-    (path := tmp_path / "p.jsonl").write_text((json.dumps(CATS) + "\n") * (MAX_ROWS + 1) + "{")
-    with pytest.raises(WordqeError, match="line 2001: a page holds at most"):
-        read_predictions(path)
+    (path := tmp_path / "p.jsonl").write_text((json.dumps(CATS) + "\n") * 21 + "{")
+    with pytest.raises(WordqeError, match="line 21: a page holds at most"):
+        list(read_predictions(path))
     assert not (tmp_path / "page.html").exists()
 
 
 def test_the_page_never_replaces_its_input(tmp_path):
     (path := tmp_path / "p.jsonl").write_text(json.dumps(CATS))
     assert ".html" in str(CliRunner().invoke(app, ["page", str(path), "--out", str(path)]).exception)
-    assert read_predictions(path)[0]["mt"] == CATS["mt"]
+    assert next(read_predictions(path)).mt == CATS["mt"]
 
 
 # For each line, how far its ends are from the middles of the words that it joins.
 MISSES = """figure => [...figure.querySelectorAll("line")].flatMap(line => {
-  const [, ...words] = line.id.split("-");
+  const at = line.id.split("-")[1], words = [at, (at * 7) % 43];
   return [...figure.querySelectorAll("ol")].map((list, side) => {
     const box = list.children[words[side]].getBoundingClientRect();
     const end = line.getPointAtLength(side * line.getTotalLength()).matrixTransform(line.getScreenCTM());
@@ -120,10 +185,11 @@ def test_the_page_in_a_browser(tmp_path):
         predicted(*TEXTS),
         predicted(f"*{SCRIPT} \ud800", f"*{IMAGE} {SCRIPT}", [(0, 0)]),
         predicted(*long, [(number, number * 7 % 43) for number in range(40)]),
-        predicted("Linux is *free", "Linux نظام *مجاني", [(0, 0), (2, 2)]),
-        predicted("I like *white cats", "我 喜欢 *黑 猫", joint=""),
+        predicted("Microsoft Windows Server is *free", "Microsoft Windows Server *حر", [(4, 3)]) | {"pair": "en-ar"},
+        predicted("I like *white cats", "我 喜欢 😀 *黑 猫", joint="") | {"pair": "en-zh", "doc": SCRIPT},
         predicted("Hello", "", [], gaps=[0]),
-        {"line": 8, "src": SCRIPT, "mt": "", "error": f"too long {IMAGE}"},
+        {"line": 8, "src": f"<!--{SCRIPT}", "mt": "", "error": f"too long {IMAGE}"},
+        TWICE,
     ]
     (path := tmp_path / "p.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     result = CliRunner().invoke(app, ["page", str(path), "--out", str(out := tmp_path / "new" / "page.html")])
@@ -131,7 +197,7 @@ def test_the_page_in_a_browser(tmp_path):
 
     with browser.chromium() as chromium, browser.tab(chromium, out.as_uri()) as page:
         page.goto(out.as_uri())
-        cats, unaligned, hostile, forty, arabic, chinese, empty, untagged = page.locator("article").all()
+        cats, unaligned, hostile, forty, arabic, chinese, empty, untagged, twice = page.locator("article").all()
         assert [" ".join(text.split()) for text in cats.locator(".edits li").all_text_contents()] == [
             "Delete ja",
             "Replace schwarze with a better translation of white",
@@ -140,18 +206,27 @@ def test_the_page_in_a_browser(tmp_path):
         assert cats.locator(".sentence .bad").all_text_contents() == ["white", "and", "dogs", "ja", "schwarze"]
         assert cats.locator(".gap + .word").text_content() == "."
         assert unaligned.locator(".edits b").all_text_contents() == ["Replace or delete"] * 2 + ["Check"] * 2
-        assert hostile.locator(".sentence").all_text_contents() == [f"{SCRIPT} \\ud800", f"{IMAGE} {SCRIPT}"]
+        assert hostile.locator(".sentence").all_text_contents() == [f"{SCRIPT} \ufffd", f"{IMAGE} {SCRIPT}"]
         assert [one.get_attribute("dir") for one in arabic.locator(".sentence").all()] == ["ltr", "rtl"]
-        assert chinese.locator(".sentence").last.text_content() == "我喜欢黑猫"
+        assert chinese.locator(".sentence").last.text_content() == "我喜欢😀黑猫"
+        assert chinese.locator("[lang=zh] .bad").text_content() == "黑"
+        assert f"doc {SCRIPT}" in chinese.locator("h2").text_content()
+        assert twice.locator(".edits li").all_text_contents() == [
+            "Delete the 2nd die",
+            "Insert what is missing after the 2nd Katze",
+        ]
         assert "the MT is empty" in empty.text_content()
         assert f"too long {IMAGE}" in untagged.text_content()
 
         cats.locator(".sentence .word", has_text="schwarze").focus()
         assert page.locator(".word.match").text_content() == "white"
-        assert "10% likely to be right" in page.locator("#tip").inner_text()
+        assert page.locator("#tip").inner_text() == "BAD · aligned to \u2068white\u2069"
+        twice.locator(".edits li").first.focus()
+        assert page.locator(".match").get_attribute("class") == "word bad major match"
         hostile.locator(".sentence .word").first.hover()
         assert IMAGE in page.locator("#tip").inner_text()
         browser.assert_inert(page)
+        browser.assert_accessible(page)
 
         for width in (1200, 360):
             page.set_viewport_size({"width": width, "height": 800})
@@ -164,3 +239,60 @@ def test_the_page_in_a_browser(tmp_path):
         page.get_by_label("Alignment lines").uncheck()
         assert not forty.locator("svg").is_visible()
         assert forty.locator(".sentence").first.is_visible()
+
+
+@pytest.mark.slow
+def test_finding_the_work_in_a_long_file(tmp_path):
+    rows = [predicted("a b", "x y") | {"score": 0.9} for _ in range(70)]
+    rows[2] = predicted("a b", "*x (y*", []) | {"score": 0.1}
+    rows[45], rows[66] = CATS | {"score": 0.5}, TWICE
+    rows[50] = predicted("a", "Mu\u0308de")
+    write_page((row | {"line": line} for line, row in enumerate(rows, 1)), out := tmp_path / "page.html")
+    with browser.chromium() as chromium, browser.tab(chromium, out.as_uri()) as page:
+
+        def shown():
+            return [int(text.split()[1]) for text in page.locator("h2 a").all_text_contents()]
+
+        def press(key):
+            page.keyboard.press(key)
+            return page.locator(":focus").evaluate("one => [one.closest('article').id, one.firstChild.textContent]")
+
+        page.goto(out.as_uri())
+        assert shown() == [*range(1, 21)]
+        assert [press(key) for key in "nnnp"] == [
+            ["row-3", "Delete"],
+            *(["row-46", kind] for kind in ("Delete", "Replace", "Delete")),
+        ]
+        expect(page.locator(":focus")).to_be_in_viewport()
+        assert [press(key) for key in "pp"] == [["row-3", "Delete"]] * 2
+        expect(page.get_by_text("No earlier error")).to_be_visible()
+
+        page.get_by_label("Sort").select_option("work")
+        assert shown()[:4] == [46, 67, 3, 1]
+        page.get_by_label("Show").select_option("major")
+        assert shown() == [67]
+        page.go_back()
+        expect(page.get_by_label("Show")).to_have_value("")
+        page.get_by_label("Sort").select_option("score")
+        page.reload()
+        assert (shown()[:3], page.get_by_label("Sort").input_value()) == ([3, 46, 1], "score")
+        for text, lines in ("MÜDE", [51]), ("(y*", [3]), (".*", []), ("#12", [12]), ("katze", [46, 67]):
+            page.get_by_label("Find").fill(text)
+            assert shown() == lines
+
+        page.get_by_role("link", name="Row 67").click()
+        expect(page.get_by_label("Find")).to_have_value("")
+        page.reload()
+        assert shown() == [*range(61, 71)]
+        expect(page.locator("#row-67 h2")).to_be_in_viewport()
+        page.get_by_role("button", name="Previous page").first.click()
+        assert shown() == [*range(41, 61)]
+
+        page.emulate_media(color_scheme="dark")
+        page.evaluate(
+            "addEventListener('beforeprint', () => window.printed = document.querySelectorAll('article').length)"
+        )
+        assert 5 < len(re.findall(rb"/Type /Page\b", page.pdf())) < 20
+        assert (page.evaluate("printed"), shown()) == (70, [*range(41, 61)])
+        page.emulate_media(media="print")
+        expect(page.locator("body")).to_have_css("color", "rgb(27, 31, 39)")
