@@ -62,6 +62,9 @@ class InputRecord(BaseModel):
     rows: int
     ranks: tuple[int, int] | None = Field(default=None, exclude_if=not_, description="Of a sample, in its random order")
     place: str | None = Field(default=None, exclude_if=not_, description="A hash of where its files lay")
+    starts: list[tuple[int, int]] = Field(
+        default=[], exclude_if=not_, description="Where rows go on in consecutive lines: a `line`, and the file's own"
+    )
     split: Split = Field(default="train", exclude_if=lambda split: split == "train")
     cuts: list[int] = Field(default=[], exclude_if=not_, description="Its shards' rows, where `derive` has cut them")
 
@@ -72,6 +75,11 @@ class InputRecord(BaseModel):
     @property
     def licence_key(self) -> str:
         return f"input {self.origin}"
+
+    def file_line(self, line: int) -> int | None:
+        """The line of the file on which the row with this `line` starts, if that was recorded."""
+        first, there = max((start for start in self.starts if start[0] <= line), default=(0, 0))
+        return there + line - first if there else None
 
     def shard_count(self, shard_size: int) -> int:
         return len(self.cuts) or -(-self.rows // shard_size)
@@ -315,7 +323,7 @@ class Manifest(Counts):
         self.complete = self.shards_done == self.shards_total
         for name, pair in self.pairs.items():
             pair.commits = dict(sorted(pair.commits.items()))
-            unhashed = {"inputs": {"__all__": {"place"}}, "derived": {"__all__": {"parent"}}}
+            unhashed = {"inputs": {"__all__": {"place", "starts"}}, "derived": {"__all__": {"parent"}}}
             identity = pair.model_dump(include={"fingerprint", "inputs", "derived"}, exclude=unhashed)
             for value in identity["fingerprint"].values():
                 # A model is known by its revision, wherever its folder lies.

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...workers.dataset.store import Store, in_threads
-from .files import File
+from ...workers.dataset.store import in_threads
 from .phrases import Phrase
 from .query import KEPT, REJECTED, Query
+from .shard_files import Folder, ShardFile
 
 PAGE_ROWS = 20
 MOST_HITS = 10_000
@@ -31,14 +31,14 @@ _phrase = lru_cache(maxsize=16)(Phrase)
 class Page(NamedTuple):
     """`total` rows were found, and there may be more if the search is `partial`. Pages count from 1."""
 
-    rows: list[tuple[File, dict[str, Any]]]
+    rows: list[tuple[ShardFile, dict[str, Any]]]
     total: int
     number: int = 1
     last: int = 1
     partial: bool = False
 
 
-def count(file: File, show: str) -> int:
+def count(file: ShardFile, show: str) -> int:
     commit = file.commit
     return {KEPT: commit.data.rows, REJECTED: commit.rejects.rows}.get(show, commit.reasons.get(show, 0))
 
@@ -47,14 +47,14 @@ def is_id(text: str, pairs: Collection[str]) -> bool:
     return bool((match := _ID.fullmatch(text)) and match[1] in pairs)
 
 
-def by_id(files: Sequence[File], wanted: str) -> Page:
+def by_id(files: Sequence[ShardFile], wanted: str) -> Page:
     """The row with this id. Where a line has a row for each of several systems, the id without one gives them all."""
     match = _ID.fullmatch(wanted)
     assert match
     files, line, hits = [file for file in files if file.shard.pair == match[1] and file.size], int(match[3]), []
     test = (pc.field("id") == wanted) | pc.starts_with(pc.field("id"), f"{wanted}/")
 
-    def look(file: File) -> list[tuple[File, dict[str, Any]]]:
+    def look(file: ShardFile) -> list[tuple[ShardFile, dict[str, Any]]]:
         batches = file.batches(["id"]) if file.may_hold(line) else ()
         return [(file, row) for rows in batches for row in rows.filter(test).to_pylist()]
 
@@ -65,7 +65,7 @@ def by_id(files: Sequence[File], wanted: str) -> Page:
     return Page(_read([(file, row["row"]) for file, row in hits]), len(hits))
 
 
-def find(files: Sequence[File], query: Query, number: int) -> Page:
+def find(files: Sequence[ShardFile], query: Query, number: int) -> Page:
     """The page of this number, or the nearest one that there is."""
     files = [
         file
@@ -73,7 +73,7 @@ def find(files: Sequence[File], query: Query, number: int) -> Page:
         if query.pair in ("", file.shard.pair) and query.input in ("", file.shard.input) and count(file, query.show)
     ]
     if files and not query.is_plain:
-        return _search(files[0].store, query).page(files, number)
+        return _search(files[0].folder, query).page(files, number)
     total = sum(counts := [count(file, query.show) for file in files])
     number, last = _paged(number, total)
     start, hits = (number - 1) * PAGE_ROWS, []
@@ -90,10 +90,10 @@ class _Search:
 
     def __init__(self, query: Query) -> None:
         self._query, self._lock = query, threading.Lock()
-        self._counts: dict[File, int] = {}
+        self._counts: dict[ShardFile, int] = {}
         self._hits = _HITS.empty_table()
 
-    def page(self, files: Sequence[File], number: int) -> Page:
+    def page(self, files: Sequence[ShardFile], number: int) -> Page:
         with self._lock:
             if self._counts.keys() - set(files):  # A shard was built anew.
                 self._counts, self._hits = {}, _HITS.empty_table()
@@ -110,17 +110,17 @@ class _Search:
         placed = {file.place: file for file in files}
         return Page(_read([(placed[hit["place"]], hit["row"]) for hit in hits]), total, number, last, partial)
 
-    def _leading(self, files: Sequence[File]) -> int:
+    def _leading(self, files: Sequence[ShardFile]) -> int:
         """The hits before the first file that hasn't been searched. Shards are finished in any order."""
         return sum(map(self._counts.__getitem__, takewhile(self._counts.__contains__, files)))
 
 
 @lru_cache(maxsize=16)
-def _search(_: Store, query: Query) -> _Search:
+def _search(_: Folder, query: Query) -> _Search:
     return _Search(query)
 
 
-def _matches(file: File, query: Query) -> pa.Table:
+def _matches(file: ShardFile, query: Query) -> pa.Table:
     """The file's rows that the query asks for, in their order and in the columns of `_HITS`."""
     conditions, phrase, found = query.conditions(), _phrase(query.q) if query.q else None, []
     columns = {name for name, _ in conditions} | {query.sort or "line", *(_TEXTS if phrase else ())}
@@ -142,20 +142,20 @@ def _first(hits: pa.Table) -> pa.Table:
     return hits.take(pc.sort_indices(hits, [(name, "ascending") for name in _HITS.names])[:MOST_HITS])
 
 
-def _likeliest_first(files: Sequence[File], number: int, line: int) -> list[File]:
+def _likeliest_first(files: Sequence[ShardFile], number: int, line: int) -> list[ShardFile]:
     """By how far each is from where a build of whole inputs has this line of this input."""
     ends: dict[str, int] = {}
     distances = {}
-    for shard in files[0].manifest.shards() if files else ():
+    for shard in files[0].folder.manifest.shards() if files else ():
         if shard.pair == files[0].shard.pair:
             ends[shard.input] = ends.get(shard.input, 0) + shard.rows
             distances[shard.number] = len(ends) != number, abs(ends[shard.input] - shard.rows / 2 - line)
     return sorted(files, key=lambda file: distances[file.shard.number])
 
 
-def _in_rounds(action: Callable[[File], _T], files: Sequence[File]) -> Iterator[list[_T]]:
+def _in_rounds(action: Callable[[ShardFile], _T], files: Sequence[ShardFile]) -> Iterator[list[_T]]:
     """The results for a few files at a time, at first for very few."""
-    start, size, threads = 0, 4, min(8, pa.cpu_count()) if files and files[0].store.local else 8
+    start, size, threads = 0, 4, min(8, pa.cpu_count()) if files and files[0].folder.store.local else 8
     while start < len(files):
         yield in_threads(action, files[start : start + size], threads)
         start, size = start + size, min(2 * size, max(4, _ROUND_ROWS // files[start].shard.rows), 64)
@@ -166,7 +166,7 @@ def _paged(number: int, rows: int) -> tuple[int, int]:
     return min(number, last), last
 
 
-def _read(hits: Sequence[tuple[File, int]]) -> list[tuple[File, dict[str, Any]]]:
+def _read(hits: Sequence[tuple[ShardFile, int]]) -> list[tuple[ShardFile, dict[str, Any]]]:
     wanted = defaultdict(list)
     for file, row in sorted(hits, key=lambda hit: hit[1]):
         wanted[file].append(row)
@@ -176,5 +176,5 @@ def _read(hits: Sequence[tuple[File, int]]) -> list[tuple[File, dict[str, Any]]]
 
 # An open page asks again every few seconds.
 @lru_cache(maxsize=4 * PAGE_ROWS)
-def _rows(file: File, *numbers: int) -> list[dict[str, Any]]:
+def _rows(file: ShardFile, *numbers: int) -> list[dict[str, Any]]:
     return file.rows(numbers)

@@ -19,7 +19,7 @@ from ...workers.dataset.histograms import bad_words, binned
 from ...workers.dataset.reader import LABELS, DatasetReader, tags_of
 from ...workers.evaluation.tag_files import Sentence
 from ...workers.labels.spans import MAJOR, OK, runs, word_severities
-from .files import File, finished_files
+from .shard_files import Folder, ShardFile
 
 LONGEST_SPAN = 10  # in words; longer ones count with it
 MOST_GROUPS = 20
@@ -58,15 +58,15 @@ class Profile:
 Profiles = dict[str, dict[str, Profile]]
 
 
-class Census:
+class Profiler:
     """The profiles of the shards that it has been given, by pair, by input and by system."""
 
     def __init__(self) -> None:
         self._splits: dict[str, dict[Any, Profile]] = {one: defaultdict(Profile) for one in ("pair", "input", "system")}
 
-    def add(self, file: File) -> None:
+    def add(self, file: ShardFile) -> None:
         shard, splits = file.shard, self._splits
-        source = f"{shard.input} ({shard.pair})" if len(file.manifest.pairs) > 1 else shard.input
+        source = f"{shard.input} ({shard.pair})" if len(file.folder.manifest.pairs) > 1 else shard.input
         for rows in file.batches(_COLUMNS):
             systems = rows["system"].fill_null("not named")
             known = [*dict.fromkeys([*splits["system"], *pc.unique(systems).to_pylist()])][:_MOST_SYSTEMS]
@@ -80,36 +80,36 @@ class Census:
         return {split: _largest(dict(groups)) for split, groups in self._splits.items()}
 
 
-class LiveCensus:
-    """Keeps a census up with a build, in a thread, since a large dataset takes minutes to read."""
+class LiveProfiler:
+    """Keeps the profiles up with a build, in a thread, since a large dataset takes minutes to read."""
 
     def __init__(self) -> None:
-        self._census, self._counted, self._lock = Census(), set[File](), threading.Lock()
+        self._profiler, self._counted, self._lock = Profiler(), set[ShardFile](), threading.Lock()
         self._thread: threading.Thread | None = None
         self._fault: Exception | None = None
         self._asked = 0.0
 
-    def profiles(self, files: Sequence[File]) -> tuple[Profiles, int]:
+    def profiles(self, files: Sequence[ShardFile]) -> tuple[Profiles, int]:
         """What is known after a second's reading at most, and of how many of these files."""
         with self._lock:
             self._asked = time.monotonic()
             if not (self._thread and self._thread.is_alive()):
                 if self._counted - set(files):  # A shard was built anew.
-                    self._census, self._counted = Census(), set()
+                    self._profiler, self._counted = Profiler(), set()
                 self._thread = threading.Thread(target=self._count, args=[files], daemon=True)
                 self._thread.start()
             self._thread.join(1)
             if fault := self._fault:
                 # It may have counted a part of the shard that failed.
-                self._census, self._counted, self._fault = Census(), set(), None
+                self._profiler, self._counted, self._fault = Profiler(), set(), None
                 raise fault
-            return self._census.profiles(), len(self._counted)
+            return self._profiler.profiles(), len(self._counted)
 
-    def _count(self, files: Sequence[File]) -> None:
+    def _count(self, files: Sequence[ShardFile]) -> None:
         try:
             for file in files:
                 if file not in self._counted and time.monotonic() - self._asked < _UNWATCHED:
-                    self._census.add(file)
+                    self._profiler.add(file)
                     self._counted.add(file)
         except Exception as error:
             self._fault = error
@@ -117,10 +117,10 @@ class LiveCensus:
 
 def dataset_profiles(dataset: DatasetReader) -> Profiles:
     """Of the finished shards. It holds one batch of rows at a time."""
-    census = Census()
-    for file in finished_files(dataset.store, dataset.manifest, "data"):
-        census.add(file)
-    return census.profiles()
+    profiler = Profiler()
+    for file in Folder(dataset.store).files(dataset.manifest, "data"):
+        profiler.add(file)
+    return profiler.profiles()
 
 
 def tagged_profile(sentences: Iterable[Sentence]) -> Profile:

@@ -20,11 +20,11 @@ from ...workers.dataset.store import Store
 from ..monitor.watcher import Watcher
 from ..status import status
 from . import browse
-from .files import File, finished_files
 from .metrics import exposition
 from .pages import chart_pages
-from .profiles import LiveCensus, Profile
+from .profiles import LiveProfiler, Profile
 from .query import Query
+from .shard_files import Folder, ShardFile
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -50,7 +50,7 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
     """The WSGI application. It answers only requests for `hosts`, or for any if that is None."""
     app, pages, store = Flask(__name__, static_folder=None), chart_pages("dashboard"), Store(folder)
     pages.environment.globals.update(most=browse.MOST_HITS, page_rows=browse.PAGE_ROWS)
-    watcher, lock, census = Watcher(store), threading.Lock(), LiveCensus()
+    watcher, dataset, lock, profiler = Watcher(store), Folder(store), threading.Lock(), LiveProfiler()
 
     def view(template: str, now: Status | None, **values: Any) -> bytes:
         # Links are relative, so that they also hold behind a proxy.
@@ -58,10 +58,10 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
         name = store.url.rpartition("/")[2]
         return pages.render(template, name=name, status=now, home=home, here=request.endpoint, **values)
 
-    def finished(now: Status, *kinds: str) -> list[File]:
+    def finished(now: Status, *kinds: str) -> list[ShardFile]:
         with lock:
             manifest, _ = watcher.manifest(now.shards_done)
-            return [file for kind in kinds for file in finished_files(store, manifest, kind)] if manifest else []
+            return [file for kind in kinds for file in dataset.files(manifest, kind)] if manifest else []
 
     @app.get("/")
     def overview() -> bytes:
@@ -84,8 +84,8 @@ def application(folder: str | os.PathLike[str], hosts: Sequence[str] | None = LO
     @app.get("/report")
     def report() -> bytes:
         files = finished(now := status(store.url), "data")
-        splits, counted = census.profiles(files)
-        whole, manifest = sum(splits["pair"].values(), Profile()), files[0].manifest if files else None
+        splits, counted = profiler.profiles(files)
+        whole, manifest = sum(splits["pair"].values(), Profile()), dataset.manifest if files else None
         return view(
             "live_report.html", now, manifest=manifest, splits=splits, whole=whole, counted=counted, people=None
         )

@@ -14,6 +14,7 @@ from ...workers.evaluation.sentence import EOS, unescaped
 from .formats import READERS
 from .formats.columns.kept import SYSTEM, is_text
 from .formats.lines import SPACES
+from .formats.numbering import FILE_LINE, note_starts
 from .reading import SRC_REF, SRC_REF_MT, Reading
 
 MAX_CHARACTERS = 5000
@@ -34,10 +35,13 @@ REASONS = pa.array([reason and reason.value for reason in FAULTS], pa.string())
 _PADDING = SPACES + "\ufeff\u200b\0"
 
 
-def read_rows(reading: Reading, limit: int | None = None) -> Iterator[pa.Table]:
+def read_rows(
+    reading: Reading, limit: int | None = None, starts: list[tuple[int, int]] | None = None
+) -> Iterator[pa.Table]:
     """Tables of `line`, `fault`, the texts and any kept columns, for up to `limit` lines of the input.
 
     A line gives a row for each of its MT columns. They follow each other, and the limit never parts them.
+    `starts` is filled with where the rows stand in the file.
     """
     if reading.format == "dataset":
         yield from _first_lines(READERS["dataset"](reading), limit)
@@ -49,6 +53,10 @@ def read_rows(reading: Reading, limit: int | None = None) -> Iterator[pa.Table]:
     count = 0
     for raw in READERS[reading.format](reading):
         raw = raw if limit is None else raw[: limit - count]
+        if FILE_LINE in raw.column_names:
+            if starts is not None:
+                note_starts(starts, count + 1, raw[FILE_LINE].to_numpy())
+            raw = raw.drop_columns(FILE_LINE)
         if len(raw):
             yield clean_rows(_by_system(raw.add_column(0, "line", [np.arange(len(raw)) + count + 1])), reading)
         count += len(raw)

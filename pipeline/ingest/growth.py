@@ -103,7 +103,7 @@ def portions(inputs: Sequence[Input], earlier: Sequence[InputRecord] = (), appen
 
 
 def _record(one: Input, start: int, end: int, draw: Draw | None) -> InputRecord:
-    record = partial(InputRecord, name=one.name, place=one.place, split=one.reading.split)
+    record = partial(InputRecord, name=one.name, place=one.place, starts=one.starts, split=one.reading.split)
     if draw is None:
         return record(digest=one.digest_to(end), rows=end - start)
     digest = f"{one.digest}, from row {draw.offsets[one.name]} of {draw.total}, seed {draw.seed}"

@@ -50,6 +50,7 @@ class Input:
     carried: pa.Schema  # Its columns that are neither texts nor ours.
     limit: int | None  # On its lines.
     rows_per_line: int  # One for each MT column.
+    starts: list[tuple[int, int]]  # As in its record.
 
     @property
     def lines(self) -> int:
@@ -140,7 +141,8 @@ def name_of(reading: Reading, taken: set[str]) -> str:
 def _read(reading: Reading, name: str, limit: int | None, runs: int) -> Input:
     digest, sample, health, count = Digest(), Sample(reading, runs), _Health(reading), 0
     checkpoints, carried, per_line = [], pa.schema([]), 1
-    for rows in read_rows(reading, limit):
+    starts: list[tuple[int, int]] = []
+    for rows in read_rows(reading, limit, starts):
         if not count:
             carried = carried_columns(rows.drop_columns("fault").schema)
             per_line = int((rows["line"].to_numpy() == 1).sum()) if reading.format != "dataset" else 1
@@ -152,7 +154,7 @@ def _read(reading: Reading, name: str, limit: int | None, runs: int) -> Input:
     if reading.format == "lines" and count == limit:
         # Only the files' ends show that a line is missing, and it may be missing before the limit.
         deque(READERS["lines"](reading), maxlen=0)
-    return Input(reading, name, count, checkpoints, list(sample.runs.values()), carried, limit, per_line)
+    return Input(reading, name, count, checkpoints, list(sample.runs.values()), carried, limit, per_line, starts)
 
 
 class Sample:

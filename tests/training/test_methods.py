@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests import planted
+from tests import browser, planted
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.settings import Model
 from wordqe.training.config import DataSource
@@ -43,7 +43,7 @@ def objectives(monkeypatch, config):
 
 
 @pytest.mark.parametrize("method", ["joint", "cascade"])
-def test_a_tiny_model_learns_planted_links_and_tags(toy, tmp_path, method):
+def test_a_tiny_model_learns_planted_links_and_tags(toy, tmp_path, method, command):
     keys = {"joint": {"epochs": 6}, "cascade": {"alignment_epochs": 6}}[method] | {"marks": 3, "checks_per_epoch": 0.5}
     train(toy.config(tmp_path, method=method, train=linked(toy.train), dev=linked(toy.dev), decay=True, **keys))
     assert worst_mcc(toy, tmp_path) > 0.9
@@ -62,6 +62,31 @@ def test_a_tiny_model_learns_planted_links_and_tags(toy, tmp_path, method):
     assert len(long["tags"]) == len(long["source_tags"]) == 66
     assert all(0 <= source < 66 and 0 <= word < 66 for source, word in long["alignment"])
     assert "alignment" not in next(Predictor(tmp_path, alignment=False).predict(texts, None))
+    if method == "joint":
+        check_its_page(tmp_path, texts[:19], command)
+
+
+def check_its_page(model, texts, command):
+    """A colour is always mistranslated as `blaue`, and an omitted word is the source's last."""
+    rows = [*texts, ("dog " * 100_000, "Hund")]
+    (table := model / "mt.tsv").write_text("src\tmt\n" + "".join(f"{src}\t{mt}\n" for src, mt in rows))
+    status, predicted, _ = command("predict", model, table, "--pair", "en-de")
+    (tags := model / "tags.jsonl").write_text(predicted)
+    out = model / "page.html"
+    assert status == command("page", tags, "--out", out)[0] == 0
+    with browser.chromium() as chromium, browser.tab(chromium, out.as_uri()) as page:
+        page.goto(out.as_uri())
+        *shown, too_long = page.locator("article").all()
+        assert "No tags" in too_long.text_content()
+        assert page.locator(".sentence[lang=de]").all_text_contents()[:19] == [mt for _, mt in texts]
+        assert page.locator(".ladder").count() == 19
+        found = {(at, edit) for at, row in enumerate(shown) for edit in row.locator(".edits li").all_text_contents()}
+    words = [(at, word) for at, (src, _) in enumerate(texts) for word in src.split()]
+    wanted = {
+        (at, f"Replace blaue with a better translation of {word}") for at, word in words if word in planted.COLOURS
+    }
+    wanted |= {(at, f"Insert a translation of {word}") for at, word in words if word in planted.OMITTED}
+    assert len(wanted & {(at, edit.partition(" after ")[0]) for at, edit in found}) > 0.8 * len(wanted) > 10
 
 
 def test_a_marked_word_asks_for_its_own_tag_and_span(toy):

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from ...schemas.errors import WordqeError
 from ...schemas.parsing.languages import parse_pair
 from .edits import edits, quotes
-from .predictions import MAX_ROWS, Prediction, Row, Untagged, checked
+from .predictions import MAX_ROWS, PredictedRow, Prediction, Untagged, checked
 from .rendering import Pages, Span, direction, save_page, shortened
 
 _MOST_NOTES = 6
@@ -28,7 +28,7 @@ def write_page(
     for number, one in enumerate(rows, 1):
         if number > MAX_ROWS:
             raise WordqeError(f"{os.fspath(path)}: a page holds at most {MAX_ROWS:,} rows; write one for each part")
-        row = one if isinstance(one, Row) else checked(one, f"row {number}")
+        row = one if isinstance(one, PredictedRow) else checked(one, f"row {number}")
         records.append(_json(_record(row, _languages(row.pair) if row.pair else given)))
     # With no `<`, nothing in a text can end the element that holds it.
     data = Markup(f"[{','.join(records)}]".replace("<", "\\u003c"))

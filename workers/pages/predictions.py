@@ -21,7 +21,7 @@ _Chances = list[Annotated[float, Field(ge=0, le=1)]]
 _Pairs = list[tuple[NonNegativeInt, NonNegativeInt]]
 
 
-class Row(BaseModel):
+class PredictedRow(BaseModel):
     """Its further keys are columns that came with the input."""
 
     model_config = ConfigDict(extra="allow")
@@ -30,7 +30,7 @@ class Row(BaseModel):
     pair: str | None = None
 
 
-class Untagged(Row):
+class Untagged(PredictedRow):
     src: str | None = None
     mt: str | None = None
     error: str
@@ -42,7 +42,7 @@ class ErrorSpan(BaseModel):
     severity: str
 
 
-class Prediction(Row):
+class Prediction(PredictedRow):
     src: str
     mt: str
     src_words: _Words

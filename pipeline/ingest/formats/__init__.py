@@ -1,7 +1,8 @@
 """A reader for each format. It takes a `Reading` and yields tables that have a row for each row of the input.
 
 Each text is a column of raw bytes under its name, null where it can't be cut out of its row. A row that can't be cut
-into its first two texts stands whole in `src`. Any other column is carried to the staged shard as it is.
+into its first two texts stands whole in `src`. A reader of lines adds FILE_LINE. Any other column is carried to the
+staged shard as it is.
 """
 
 from . import csv, dataset, jsonl, lines, parquet, tsv

@@ -18,6 +18,7 @@ from ..reading import Reading
 from .headers import is_header
 from .layout import HEAD_ROWS, TITLE_ROWS, Layout, find_layout, used
 from .lines import SPACE, decoded, joined, line_arrays, matching
+from .numbering import numbered
 from .raw import LINE_LIMIT, MAX_LINE_BYTES, RawRow, merged
 
 _DELIMITERS = ",;\t|"
@@ -104,7 +105,9 @@ def _split(lines: pa.Array, before: int, delimiter: str, layout: Layout, reading
         end = len(lines)
     except _Unfinished:
         pass
-    return merged(_cut(lines.filter(plain) if odd else lines, delimiter, layout), plain, others), lines[end:]
+    rows = merged(_cut(lines.filter(plain) if odd else lines, delimiter, layout), plain, others)
+    plain[[*others]] = True
+    return numbered(rows, before + 1 + np.flatnonzero(plain)), lines[end:]
 
 
 def _plain(lines: pa.Array, delimiter: str, width: int) -> NDArray[np.bool_]:

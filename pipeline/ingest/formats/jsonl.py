@@ -18,6 +18,7 @@ from .columns.kept import is_text
 from .headers import choose_columns
 from .layout import HEAD_ROWS
 from .lines import decoded, first_lines, joined, line_arrays, matching, text_lines
+from .numbering import FilledLines
 from .raw import RawRow, malformed, merged
 
 NESTED = "translation"
@@ -27,8 +28,9 @@ _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _
 
 
 def read(reading: Reading) -> Iterator[pa.Table]:
+    filled = FilledLines()
     arrays = (
-        lines.filter(pc.invert(pc.match_substring_regex(lines, r"^(?:[ \t\r\n]|\xef\xbb\xbf)*$")))
+        filled.drop(lines, pc.match_substring_regex(lines, r"^(?:[ \t\r\n]|\xef\xbb\xbf)*$"))
         for lines in line_arrays(reading.files[0], reading.corpus.encoding)
     )
     first = first_lines(arrays, HEAD_ROWS)
@@ -40,7 +42,7 @@ def read(reading: Reading) -> Iterator[pa.Table]:
         raise WordqeError(f"{reading}, line 1: not JSON Lines; put one whole JSON object on each line")
     places = choose_columns(names, [[as_cell(record.get(name)) for name in names] for record in records], reading)
     parser = _Parser({name: names[at] for name, at in places.items()}, next(filter(_record, head)))
-    yield from map(parser.rows, chain([first], arrays))
+    yield from (filled.numbered(parser.rows(lines)) for lines in chain([first], arrays))
 
 
 class _Parser:

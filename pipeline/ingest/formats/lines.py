@@ -13,6 +13,7 @@ from ....schemas.errors import WordqeError
 from ..files import File
 from ..reading import Reading
 from .headers import is_header
+from .numbering import numbered
 from .raw import LINE_LIMIT, MAX_LINE_BYTES
 
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -95,7 +96,8 @@ def read(reading: Reading) -> Iterator[pa.Table]:
         if not all(map(len, held)) and not pc.all(is_blank(held[0][:size])).as_py():
             break
         rows = pa.table([lines[:size] if len(lines) else pa.repeat(b"", size) for lines in held], names)
-        yield rows if counts[0] else _first_rows(reading, rows)
+        rows = rows if counts[0] else _first_rows(reading, rows)
+        yield numbered(rows, counts[0] + size + 1 + np.arange(-len(rows), 0))
         counts = [count + min(size, len(lines)) for count, lines in zip(counts, held, strict=True)]
         held = [lines[size:] or next(stream, _NONE) for lines, stream in zip(held, streams, strict=True)]
     stray = None

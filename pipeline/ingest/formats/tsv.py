@@ -14,6 +14,7 @@ from . import ratings
 from .headers import is_header
 from .layout import HEAD_ROWS, Layout, find_layout
 from .lines import first_lines, is_blank, line_arrays
+from .numbering import FilledLines
 from .raw import batched
 
 # A field in quotes, with "" or R's \" inside, or else one that the end of a batch leaves open.
@@ -21,9 +22,8 @@ _QUOTED_FIELD = re.compile(rb'"(?<![^\t\n]")(?:((?:[^"]++|""|(?<=\\)")*)"(?![^\t
 
 
 def read(reading: Reading) -> Iterator[pa.Table]:
-    arrays = (
-        lines.filter(pc.invert(is_blank(lines))) for lines in line_arrays(reading.files[0], reading.corpus.encoding)
-    )
+    filled = FilledLines()
+    arrays = (filled.drop(lines, is_blank(lines)) for lines in line_arrays(reading.files[0], reading.corpus.encoding))
     first = first_lines(arrays, HEAD_ROWS)
     head = [_tab_cells(line) for line in first[:HEAD_ROWS].to_pylist()]
     if not head:
@@ -36,8 +36,9 @@ def read(reading: Reading) -> Iterator[pa.Table]:
         batches = _refusing_quoted(batches, head[0], reading)
     first = next(batches)
     layout = find_layout(head, reading)
-    for lines in chain([first[layout.skip :]], batches):
-        yield _split_tabs(lines, layout)
+    yield filled.numbered(_split_tabs(first[layout.skip :], layout), layout.skip)
+    for lines in batches:
+        yield filled.numbered(_split_tabs(lines, layout))
 
 
 def _refusing_quoted(batches: Iterator[pa.Array], top: list[str], reading: Reading) -> Iterator[pa.Array]:

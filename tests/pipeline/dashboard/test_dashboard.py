@@ -67,7 +67,9 @@ def folder(tmp_path_factory):
     data, rejects = (Part(rows=rows, size=1, sha256="") for rows in (KEPT, SIZE - KEPT))
     common = {"data": data, "rejects": rejects, "reasons": REASONS, "seconds": {"label": 9}, "device": "a GPU"}
     commits = {number: Commit(**common, on_gpu=True, finished=1e9 + number) for number in range(SHARDS)}
-    pair = PairRecord(fingerprint=fingerprint, inputs=[InputRecord(name="a", digest="", rows=SIZE * SHARDS)])
+    pair = PairRecord(
+        fingerprint=fingerprint, inputs=[InputRecord(name="a", digest="", rows=SIZE * SHARDS, starts=[(1, 2)])]
+    )
     manifest = Manifest(format="wordqe", wordqe_version="0", recipe={}, pairs={"en-de": pair})
     pair.commits = commits
     manifest.recount()
@@ -240,7 +242,7 @@ def test_rows_in_a_browser(folder):
         browser.assert_inert(page)
 
         page.get_by_role("link", name="Next").first.click()
-        assert page.locator("article h2").first.text_content().startswith("en-de/1/21 ")
+        assert page.locator("article h2").first.text_content().split("\n") == ["en-de/1/21", "a, line 22"]
         page.get_by_role("combobox", name="Rows").select_option("duplicate")
         page.get_by_role("button", name="Search").click()
         page.wait_for_url("**/rows?pair=en-de&show=duplicate")

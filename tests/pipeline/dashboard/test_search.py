@@ -23,6 +23,7 @@ from tests.rig import ROOT
 from wordqe.pipeline.dashboard import browse
 from wordqe.pipeline.dashboard.phrases import Phrase
 from wordqe.pipeline.dashboard.server import application
+from wordqe.pipeline.derive import derive
 from wordqe.schemas.columns import DATA, REJECTS
 from wordqe.schemas.manifest import Commit, Fingerprint, InputRecord, Manifest, PairRecord
 from wordqe.workers.dataset import parts
@@ -174,11 +175,22 @@ def test_format_1_is_searched_by_what_its_ok_prob_gives():
     assert found(client, major="on") == expected(lambda row: "major" in str(row["error_spans"]), rows=rows)
 
 
+def test_a_derived_dataset_is_searched_in_both_its_splits(tmp_path):
+    derive(ROOT / "tests" / "earlier" / "0.2.0" / "complete", tmp_path / "out", dev=5)
+    rows, client = (
+        DatasetReader(tmp_path / "out").whole("en-de").to_pylist(),
+        application(tmp_path / "out").test_client(),
+    )
+    assert found(client, min_score=0) == [row["id"] for row in rows]
+    held_out = found(client, input="a.tsv (validation)")
+    assert [found(client, q=one) for one in held_out] == [[one] for one in held_out] != []
+
+
 def test_a_damaged_file_is_named(tmp_path):
     folder = Path(write(tmp_path)) / "data" / "pair=en-de"
     content = bytearray((folder / "part-00001.parquet").read_bytes())
     sources = pq.read_metadata(folder / "part-00001.parquet").row_group(0).column(DATA.names.index("src"))
-    content[sources.data_page_offset - 1] ^= 1
+    content[(sources.dictionary_page_offset or sources.data_page_offset) + sources.total_compressed_size - 1] ^= 1
     (folder / "part-00001.parquet").write_bytes(content)
     response = application(tmp_path).test_client().get("/rows?q=dog")
     assert (response.status_code, "part-00001.parquet is missing or damaged" in response.text) == (503, True)
@@ -221,7 +233,7 @@ def test_searching_a_growing_dataset_in_a_browser(tmp_path):
         page.get_by_label("With a major error").check()
         page.get_by_label("Sort").select_option("score")
         page.get_by_role("button", name="Search").click()
-        page.wait_for_url("**/rows?q=%3Cscript*&sort=score&major=on")
+        page.wait_for_url(re.compile(r"/rows\?q=%3Cscript[^&]*&sort=score&show=kept&major=on$"))
         ids = expected(lambda row: SCRIPT in str(row) and "major" in str(row["error_spans"]), sort="score")[:20]
         expect(page.locator("article h2 a")).to_have_text(ids)
         browser.assert_inert(page)

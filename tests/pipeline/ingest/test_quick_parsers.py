@@ -9,7 +9,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from tests.corpora import EN_DE, PAIRS, files_of, save
-from wordqe.pipeline.ingest import files
+from wordqe.pipeline.ingest import files, portions, survey
 from wordqe.pipeline.ingest.cleaning import read_rows
 from wordqe.pipeline.ingest.formats import csv, jsonl
 from wordqe.pipeline.ingest.grouping import find_readings
@@ -85,3 +85,28 @@ def test_plain_rows_are_not_parsed_one_by_one(tmp_path, kind):
 def test_a_quote_left_open_after_plain_rows_is_refused_with_its_line(tmp_path):
     with mock.patch.object(files, "BLOCK_BYTES", 1000):
         assert "line 1202: broken CSV" in rows_of(save(tmp_path, {"a.csv": "en,de\n" + "a,b\n" * 1200 + '"c,d\ne,f\n'}))
+
+
+ROW = {"tsv": "Row {0}\tZeile {0}\n", "csv": 'Row {0},"Zeile{1}{0}"\n', "jsonl": '{{"en": "Row {0}", "de": "Zeile"}}\n'}
+
+
+def lines_by_record(paths, count, **options):
+    [portion] = portions(survey([Corpus(files=paths, **options)], EN_DE))
+    return [portion.record.file_line(line) for line in range(1, count + 1)]
+
+
+@pytest.mark.parametrize(("kind", "top"), [("tsv", "A title\n\nen\tde\n"), ("csv", "\ufeffen,de\r\n"), ("jsonl", "\n")])
+@pytest.mark.parametrize("block", [64, 1 << 20])
+def test_a_record_knows_each_rows_line_in_the_file(tmp_path, kind, top, block):
+    rows = (ROW[kind].format(row, "\n" if row % 50 == 7 else " ") + " \r\n" * (row % 40 < 2) for row in range(300))
+    text = top + "".join(rows)
+    with mock.patch.object(files, "BLOCK_BYTES", block):
+        found = lines_by_record(save(tmp_path, {f"a.{kind}": text}), 300)
+    assert found == [number for number, line in enumerate(text.split("\n"), 1) if "Row " in line]
+
+
+def test_lines_after_a_header_and_past_too_many_blank_ones(tmp_path):
+    aligned = save(tmp_path, {"a.en": "source\nOne\nTwo\n", "a.de": "target\nEins\nZwei\n"})
+    assert lines_by_record(aligned, 2, header=True) == [2, 3]
+    spaced = save(tmp_path, {"a.tsv": "\n".join(map(ROW["tsv"].format, range(102)))})
+    assert lines_by_record(spaced, 102)[98:] == [197, 199, None, None]

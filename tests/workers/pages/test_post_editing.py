@@ -206,7 +206,7 @@ def test_the_page_in_a_browser(tmp_path):
         assert cats.locator(".sentence .bad").all_text_contents() == ["white", "and", "dogs", "ja", "schwarze"]
         assert cats.locator(".gap + .word").text_content() == "."
         assert unaligned.locator(".edits b").all_text_contents() == ["Replace or delete"] * 2 + ["Check"] * 2
-        assert hostile.locator(".sentence").all_text_contents() == [f"{SCRIPT} \ufffd", f"{IMAGE} {SCRIPT}"]
+        assert hostile.locator(".sentence").all_text_contents() == [f"{SCRIPT} \ud800", f"{IMAGE} {SCRIPT}"]
         assert [one.get_attribute("dir") for one in arabic.locator(".sentence").all()] == ["ltr", "rtl"]
         assert chinese.locator(".sentence").last.text_content() == "我喜欢😀黑猫"
         assert chinese.locator("[lang=zh] .bad").text_content() == "黑"

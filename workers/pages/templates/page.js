@@ -1,5 +1,5 @@
 // A word under the pointer or in focus shows its tip, and lights up the words that it matches.
-const tip = document.getElementById("tip");
+const tip = document.querySelector("main").appendChild(document.getElementById("tip"));
 let explained;
 function explain(word) {
   for (const lit of document.querySelectorAll(".match")) lit.classList.remove("match");

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,17 +22,30 @@ _UNSHOWN = ("src_words", "mt_words", "src_lang", "tgt_lang")
 _GRADES = {"score", "error_spans", "major"}
 
 
+@dataclass(eq=False)
+class Folder:
+    """A dataset. Its files share its latest manifest, so that remembered ones keep no earlier one alive."""
+
+    store: Store
+    manifest: Manifest = field(init=False)
+
+    def files(self, manifest: Manifest, kind: str) -> list["ShardFile"]:
+        """Those of the shards that are finished by this manifest."""
+        self.manifest = manifest
+        commits = ((place, shard, manifest.commit(shard)) for place, shard in enumerate(manifest.shards()))
+        return [ShardFile(at, shard, kind, getattr(one, kind).sha256, self, one) for at, shard, one in commits if one]
+
+
 @dataclass(frozen=True)
-class File:
+class ShardFile:
     """One shard's `data` or `rejects`. Two are equal if they have the same content in the same place."""
 
     place: int  # among all the dataset's shards
     shard: Shard
     kind: str
     sha256: str
-    store: Store
+    folder: Folder
     commit: Commit = field(compare=False)
-    manifest: Manifest = field(compare=False)
 
     @property
     def size(self) -> int:
@@ -42,7 +56,7 @@ class File:
         wanted, done = {*columns} - {"major"} | ({"error_spans"} if "major" in columns else set()), 0
         if graded := not _GRADES.isdisjoint(columns) and self.is_ungraded:
             wanted |= {"ok_prob", "mt_spans"}
-        with self._opened() as file:
+        with self.opened() as file:
             for batch in file.iter_batches(16_384, columns=[*wanted, "line"], use_threads=False):
                 rows = self._up_to_date(batch, graded)
                 added = {"major": _has_major(rows["error_spans"])} if "major" in columns else {}
@@ -51,7 +65,7 @@ class File:
     def rows(self, numbers: Sequence[int]) -> list[dict[str, Any]]:
         """The rows with these rising numbers. It reads no further than the last."""
         found, done = [], 0
-        with self._opened() as file:
+        with self.opened() as file:
             columns = [name for name in file.schema_arrow.names if name not in _UNSHOWN]
             for batch in file.iter_batches(1024, columns=columns, use_threads=False):
                 if here := [number - done for number in numbers if 0 <= number - done < len(batch)]:
@@ -60,27 +74,28 @@ class File:
                     break
         return found
 
+    def file_line(self, line: int) -> int | None:
+        records = reversed(self.folder.manifest.pairs[self.shard.pair].inputs)
+        return next(one for one in records if one.name == self.shard.input).file_line(line)
+
     def may_hold(self, line: int) -> bool:
         """Whether the line is within the range that the file's footer gives."""
-        with self._opened() as file:
-            column = file.reader.column_name_idx("line")
-            ranges = (file.metadata.row_group(at).column(column).statistics for at in range(file.num_row_groups))
-            return any(not (one and one.has_min_max) or one.min <= line <= one.max for one in ranges)
+        return any(least <= line <= most for least, most in _line_ranges(self))
 
     @property
     def is_ungraded(self) -> bool:
         """Whether its spans and scores must be derived from `ok_prob`."""
-        return self.kind == "data" and self.manifest.format_version == 1
+        return self.kind == "data" and self.folder.manifest.format_version == 1
 
     def _up_to_date(self, batch: pa.RecordBatch, graded: bool) -> pa.Table:
-        rows = up_to_date(pa.table(batch), self.manifest, self.shard.pair)
+        rows = up_to_date(pa.table(batch), self.folder.manifest, self.shard.pair)
         return with_spans(rows) if graded else rows
 
     @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
+    def opened(self) -> Iterator[pq.ParquetFile]:
         path = self.shard.path(self.kind)
         damage = WordqeError(f"{path} is missing or damaged; `wordqe verify` checks every file")
-        if (source := self.store.open(path)) is None:
+        if (source := self.folder.store.open(path)) is None:
             raise damage
         try:
             with source:
@@ -93,9 +108,12 @@ class File:
             raise damage from None
 
 
-def finished_files(store: Store, manifest: Manifest, kind: str) -> list[File]:
-    commits = ((at, shard, manifest.commit(shard)) for at, shard in enumerate(manifest.shards()))
-    return [File(at, shard, kind, getattr(one, kind).sha256, store, one, manifest) for at, shard, one in commits if one]
+@lru_cache(maxsize=1 << 15)
+def _line_ranges(file: ShardFile) -> list[tuple[float, float]]:
+    with file.opened() as parquet:
+        column = parquet.reader.column_name_idx("line")
+        found = (parquet.metadata.row_group(at).column(column).statistics for at in range(parquet.num_row_groups))
+        return [(one.min, one.max) if one and one.has_min_max else (0, np.inf) for one in found]
 
 
 def _has_major(spans: pa.ChunkedArray) -> pa.Array:
