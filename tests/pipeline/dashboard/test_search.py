@@ -7,7 +7,6 @@ import re
 import unicodedata
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +18,7 @@ from playwright.sync_api import expect
 from tests import browser
 from tests.browser import SCRIPT
 from tests.pipeline.dashboard.test_dashboard import labelled
-from tests.rig import ROOT
+from tests.rig import ROOT, s3_server
 from wordqe.pipeline.dashboard import browse
 from wordqe.pipeline.dashboard.phrases import Phrase
 from wordqe.pipeline.dashboard.server import application
@@ -161,10 +160,14 @@ def test_a_search_follows_shards_that_come_and_go_in_any_order(tmp_path):
             assert found(client, min_score=0, sort=sort) == expected(sort=sort, rows=rows)
 
 
-def test_a_store_that_is_no_disk():
-    client = application(write("memory://search")).test_client()
-    assert found(client, q="cat", sort="score") == expected(lambda row: "cat" in json.dumps(row), sort="score")
-    fsspec.filesystem("memory").rm("search", recursive=True)
+@pytest.mark.slow
+def test_an_object_store_is_searched_where_it_lies():
+    with s3_server():
+        client = application(write("s3://builds/search")).test_client()
+        assert found(client, q="cat", sort="score") == expected(lambda row: "cat" in json.dumps(row), sort="score")
+        assert found(client, q="en-ar/1/33") == ["en-ar/1/33"]
+        Store("s3://builds/search").remove("data/pair=en-ar/part-00001.parquet")
+        assert "part-00001.parquet is missing" in client.get("/rows?q=dog").text
 
 
 def test_format_1_is_searched_by_what_its_ok_prob_gives():
