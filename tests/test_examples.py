@@ -1,15 +1,22 @@
-"""The Python examples of the manual of 0.2.0 still run, and every documented name exists."""
+"""The walk-through and the Python examples of the manual of 0.2.0 run, and every documented name exists."""
 
+import json
+import os
 import pkgutil
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import tomlkit
 
-from tests import rig
+from tests import rig, tiny
 from tests.trivial import TrivialStages, corpus
 from wordqe.pipeline.status import status
+from wordqe.pipeline.verify import verify
+from wordqe.schemas.settings import DEFAULT_SIMILARITY
 
 PAGES = [rig.ROOT / "tests" / "earlier" / "0.2.0" / "examples.md", *sorted(rig.ROOT.glob("docs/*.md"))]
 EXAMPLES = dict(re.findall(r"(?s)## (\w+)\s+```python\n(.*?)```", PAGES[0].read_text()))
@@ -51,3 +58,27 @@ def test_an_example_runs(page, toy, tmp_path, monkeypatch, capsys):
     else:
         found = status("out" if page == "cost" else "data/en-de")
         assert (found.state, found.rows_kept) == ("complete", 12)
+
+
+@pytest.mark.ray
+def test_the_walkthrough_runs_as_it_is_written(tmp_path):
+    """On a toy corpus, with tiny models in folders that have the names of the real ones."""
+    folder, pairs = tmp_path / "out" / "walkthrough", tiny.pairs(60, seed=5)
+    models = {"google-t5/t5-small": "t5", "FacebookAI/xlm-roberta-base": "encoder", DEFAULT_SIMILARITY: "labse"}
+    for name, standin in models.items():
+        shutil.copytree(tiny.checkpoint(standin), folder / name)
+    (tmp_path / "examples").mkdir()
+    (tmp_path / "examples/quickstart.tsv").write_text("".join(f"{en}\t{de}\n" for en, de in [("en", "de"), *pairs]))
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (rig.ROOT / "docs" / "walkthrough.md").read_text()))
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=env, text=True, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+    held_out = verify(folder / "dataset").manifest.rows_validation
+    assert held_out == len((folder / "tags.jsonl").read_text().splitlines()) == 15
+    assert "<svg" in (folder / "report.html").read_text()
+    assert re.search(r"tags\.jsonl +mt +\d+ +-?[01]\.\d{3}", done.stdout)
+    record = json.loads(done.stdout.splitlines()[-1])
+    assert (record["mt_words"], len(record["tags"])) == (["Der", "Hund", "schläft", "."], 4)
