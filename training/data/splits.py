@@ -78,7 +78,8 @@ class Splits:
             )
         self.dev = [row for one in dev for row in _sample(one.chunks, config.dev_rows)]
         if not self.dev:
-            raise WordqeError("too few rows to hold some out for checking; name some as `dev`")
+            # Ratings have dozens of rows for each source.
+            raise WordqeError("too few rows with different sources to hold some out; take more, or name some as `dev`")
         for side in config.tagged:
             targets = np.concatenate([row.targets[row.place(side)] for row in self.dev])
             if len(np.unique(targets[~np.isnan(targets)])) < 2:
