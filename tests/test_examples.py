@@ -71,6 +71,7 @@ def test_the_walkthrough_runs_as_it_is_written(tmp_path):
     (tmp_path / "examples/quickstart.tsv").write_text("".join(f"{en}\t{de}\n" for en, de in [("en", "de"), *pairs]))
     script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (rig.ROOT / "docs" / "walkthrough.md").read_text()))
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HF_HUB_OFFLINE": "1"}
+    env["RAY_worker_niceness"] = "0"  # On a busy machine its workers would starve.
     done = subprocess.run(
         ["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=env, text=True, capture_output=True
     )

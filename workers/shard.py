@@ -219,7 +219,8 @@ class ShardWorker:
     def _consult_further_references(self, shard: "_Sieve", settings: Settings) -> None:
         """They leave the paper's labels alone. One that is blank, or too long for the encoder, is passed over."""
         references = shard.rows[FURTHER_REFS.name].combine_chunks()
-        owners = references.value_parent_indices()
+        if not len(owners := references.value_parent_indices()):
+            return
         rows = with_columns(shard.rows.select(["src", "mt"]).take(owners), ref=references.flatten(), owner=owners)
         rows = self._label(shard, rows, settings)
         rows = rows.filter(rows["reason"].is_null())

@@ -57,7 +57,9 @@ class Splits:
         dev_label = "ot_ok" if config.label == "ot_soft" else config.label
         self.train = open_sources(config.train, config, config.label)
         self.unlabelled = open_sources(config.unlabelled, config, None)
-        same = not config.dev and dev_label == config.label and not any(map(_has_validation, config.train))
+        datasets = [*filter(_is_dataset, config.train)]
+        differ = dev_label != config.label and datasets
+        same = not (config.dev or differ or any(map(_has_validation, datasets)))
         dev = self.train if same else open_sources(config.dev or config.train, config, dev_label, checking=True)
         self.learnt = {name for one in self.train for name in one.grades}
         self.train = self.train + [made for one in self.train if one.planted and (made := one.planted()).chunks]
@@ -97,7 +99,7 @@ def open_sources(
     """
     found: list[Subset] = []
     for source in sources:
-        if "://" in source.path or is_dataset(source.path):
+        if _is_dataset(source):
             found += _dataset(source, config, label, checking)
         else:
             found.append(_tagged(source, config, label is not None))
@@ -107,8 +109,12 @@ def open_sources(
     return found
 
 
+def _is_dataset(source: DataSource) -> bool:
+    return "://" in source.path or is_dataset(source.path)
+
+
 def _has_validation(source: DataSource) -> bool:
-    return is_dataset(source.path) and bool(DatasetReader(source.path, allow_incomplete=True).manifest.rows_validation)
+    return bool(DatasetReader(source.path, allow_incomplete=True).manifest.rows_validation)
 
 
 def _dataset(source: DataSource, config: Config, label: str | None, checking: bool) -> Iterator[Subset]:

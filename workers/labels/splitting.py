@@ -72,4 +72,5 @@ def _windows(rows: pa.Table, cuts: dict[int, list[Window]], settings: Settings) 
     places = np.array([(one.inner(0).start, one.inner(0).stop, one.read[2].start) for _, one in found], np.int64)
     parts = with_columns(parts, **dict(zip(("start", "stop", "ref_start"), places.reshape(-1, 3).T, strict=True)))
     counts = np.bincount(np.array([at for at, _ in found], np.int64), minlength=len(rows))
-    return lists_of(parts.to_struct_array().combine_chunks(), counts)
+    columns = [column.combine_chunks() for column in parts.columns]
+    return lists_of(pa.StructArray.from_arrays(columns, parts.column_names), counts)
