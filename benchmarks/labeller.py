@@ -32,9 +32,9 @@ def speed(sentences, options):
 
 
 def windows(sentences, options):
-    """Joins one system's neighbouring sentences into ever longer rows. In the last, each MT lacks its first third."""
+    """Joins neighbouring sentences, one translation of each, into ever longer rows. In the last, each MT lacks its first third."""
     labeller = Labeller("en-de", encoder=options.encoder, pretokenized=True)
-    sentences = [*{one.group: one for one in sentences if one.system == sentences[0].system}.values()][: options.rows]
+    sentences = [*{one.group: one for one in sentences}.values()][: options.rows]
     print("sentences a row, left out of the MT, rows, MCC of ot_ok, MCC of ok_prob, AUC of ok_prob")
     for size, omitted in (1, 0), (3, 0), (24, 0), (24, 8):
         groups = [sentences[at : at + size] for at in range(0, len(sentences), size)]
