@@ -32,7 +32,7 @@ def speed(sentences, options):
 
 
 def windows(sentences, options):
-    """Joins neighbouring sentences, one translation of each, into ever longer rows. In the last, each MT lacks its first third."""
+    """Joins neighbouring sentences into ever longer rows. In the last of them, each MT lacks its first third."""
     labeller = Labeller("en-de", encoder=options.encoder, pretokenized=True)
     sentences = [*{one.group: one for one in sentences}.values()][: options.rows]
     print("sentences a row, left out of the MT, rows, MCC of ot_ok, MCC of ok_prob, AUC of ok_prob")
