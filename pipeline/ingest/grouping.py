@@ -45,8 +45,10 @@ def find_readings(like: Reading, alone: bool) -> list[Reading]:
         files = [file for url in urls for file in expand(url)]
         return _once(_tables_and_couples(files, like, in_order=len(files) == len(urls)))
     folders = dict.fromkeys(filter(is_folder, urls))
-    if like.texts == SRC_MT or not (built := next(filter(is_dataset, folders), None)):
+    if not (built := next(filter(is_dataset, folders), None)):
         return _once(_with_mt(like, folders))
+    if like.texts == SRC_MT:
+        raise WordqeError(f"{public(built)}: is a dataset; name its files, as in 'DIR/validation/pair=en-de/*.parquet'")
     if not alone:
         raise WordqeError(f"{public(built)}: a dataset's rows keep their ids, so label it on its own")
     dataset = DatasetReader(built)
@@ -113,7 +115,8 @@ def _places(url: str, matches: list[File], is_folder: bool) -> Iterator[tuple[st
 def is_mlqe(corpus: Corpus) -> bool:
     """Whether every input is a folder or an archive of a shared task's sets, whose words are split already."""
     places = (place for url in corpus.files for place in _places(url, files_at(url), is_folder(url)))
-    return all(whole and not any(map(ratings.holds_ratings, files)) for _, files, whole in places)
+    is_split = all(whole and not any(map(ratings.holds_ratings, files)) for _, files, whole in places)
+    return is_split and not any(map(is_dataset, filter(is_folder, corpus.files)))
 
 
 def _named_sets(files: list[File], like: Reading) -> tuple[list[dict[str, File]], list[File]]:

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests import planted, tiny
+from tests import planted, rig, tiny
 from tests.corpora import rows_to_tag
 from wordqe.pipeline.evaluate import evaluate
+from wordqe.pipeline.ingest.sentences import is_mlqe
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
 from wordqe.schemas.recipe import Recipe
@@ -143,6 +144,15 @@ def test_the_reference_is_never_taken_for_the_mt(tmp_path, header, wide):
     assert read(header, "my dog,mein Hund,mein Baum") == [("my dog", "mein Baum", None)]
     with pytest.raises(WordqeError, match=r"no column is named for the MT.*SOURCE,MT"):
         read("source,system,reference", "my dog,mein Hund,mein Baum")
+
+
+def test_a_dataset_is_named_by_its_files_and_is_not_taken_as_split_at_spaces():
+    built = rig.ROOT / "tests/earlier/0.2.0/complete"
+    assert not is_mlqe(Corpus(files=str(built)))
+    with pytest.raises(WordqeError, match="is a dataset; name its files"):
+        rows_to_tag(Corpus(files=str(built)), "en-de")
+    found = rows_to_tag(Corpus(files=f"{built}/data/pair=en-de/*.parquet"), "en-de")
+    assert [row[1] for row in found] == pq.read_table(built / "data")["mt"].to_pylist()
 
 
 def test_predict_names_a_bad_row_and_refuses_files_that_do_not_line_up(tagger, tmp_path, command):
