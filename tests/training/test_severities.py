@@ -66,19 +66,19 @@ def test_a_weight_of_zero_leaves_that_label_unread(toy, tmp_path, saved):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("path", "learnt"),
+    ("path", "count", "learnt"),
     [
-        ("2022/en-de/en-de-dev-2022.zip", set()),
-        ("2022/zh-en/test", {"score"}),
-        ("2023/2022_zh-en_test_processed.tsv", {"majors", "score"}),
+        ("2022/en-de/en-de-dev-2022.zip", 1005, set()),
+        ("2022/zh-en/test", 505, {"score"}),
+        ("2023/2022_zh-en_test_processed.tsv", 505, {"majors", "score"}),
     ],
 )
 @pytest.mark.parametrize("method", ["tagging", "judge"])
-def test_the_shared_tasks_files_are_read_as_they_come(toy, shared, tmp_path, path, learnt, method):
+def test_the_shared_tasks_files_are_read_as_they_come(toy, shared, tmp_path, path, count, learnt, method):
     data = Splits(toy.config(tmp_path, train=shared / "wmt-qe" / path, dev=[], sides="mt", method=method))
     rows = instances_of(data.train[0].chunks[0].read())
     assert data.learnt == learnt
-    assert 400 < len(rows) < 520
+    assert 0.8 * count < len(rows) < count  # A tenth of the sources are held out.
     assert all(row.mt[-1] != "<EOS>" and not np.isnan(row.targets[row.place("mt")]).any() for row in rows)
 
 
