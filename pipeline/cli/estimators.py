@@ -188,7 +188,7 @@ def _changes(changes: list[str] | None, **given: Any) -> dict[str, Any]:
 
 @contextmanager
 def _training(extra: bool = True) -> Iterator[None]:
-    flags.check_whole_install()
+    flags.check_whole_install(ray=False)
     if extra and not all(map(find_spec, ("accelerate", "sacrebleu", "tensorboard"))):
         raise WordqeError("training needs the `train` extra: pip install 'wordqe[train]', or '.[train]' in a clone")
     import torch

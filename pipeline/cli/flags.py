@@ -75,9 +75,9 @@ def _build_flags(
     """Its parameters are the flags that `build`, `plan` and `label` share."""
 
 
-def check_whole_install() -> None:
+def check_whole_install(ray: bool = True) -> None:
     """Refuses a command that runs models where only the light install is there."""
-    if lacking := [name for name in ("torch", "transformers", "ray") if not find_spec(name)]:
+    if lacking := [name for name in ("torch", "transformers", *["ray"] * ray) if not find_spec(name)]:
         raise WordqeError(
             f"this command runs models, and this install lacks {', '.join(lacking)}; "
             "install the whole of wordqe, as with `pip install .` in its repository"
