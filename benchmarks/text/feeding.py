@@ -21,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int, default=2, help="for everything, the driver and Ray included")
     parser.add_argument("--rate", type=float, default=3000, help="the device's pairs a second")
-    parser.add_argument("--pairs", type=int, default=120_000)
+    parser.add_argument("--pairs", type=int, default=200_000)
     given = parser.parse_args()
     os.sched_setaffinity(0, cores := sorted(os.sched_getaffinity(0))[: given.cores])
     with tempfile.TemporaryDirectory() as name:
@@ -36,12 +36,9 @@ def main():
         manifest = build(recipe, folder / "out", Resources(workers=1), check=False, quiet=True, stages=stages)
         starts, stops, busy = np.loadtxt(stages.log).T
     seconds = stops.max() - starts.min()
-    waiting = seconds - (stops - starts).sum()
     print(f"{given.pairs:,} pairs in {manifest.shards_done} shards; cores: {len(cores)}")
     print(f"From the device's first work to its last: {seconds:.1f} s, {given.pairs / seconds:,.0f} pairs a second")
-    print(
-        f"It was busy for {busy.sum() / seconds:.1%}, and waited for a shard's next stage for {waiting / seconds:.1%}"
-    )
+    print(f"It was busy for {busy.sum() / seconds:.1%} of that time")
 
 
 if __name__ == "__main__":

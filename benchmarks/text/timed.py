@@ -3,7 +3,9 @@
 import base64
 import ctypes
 import json
+import threading
 import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,9 +33,9 @@ NEWS = [DATA / "news" / f"newstest2008-2018.{language}.xz" for language in ("en"
 MODELS = {"encoder": "FacebookAI/xlm-roberta-base", "similarity": DEFAULT_SIMILARITY}
 _PIECES = 128_000
 _SHARES = {"filter": 0.12, "translate": 0.76, "label": 0.12}
-# The device's seconds for a decoding step and for an encoder's batch, and the kernels that the host launches for each.
-_STEP, _STEP_LAUNCHES, _BATCH, _BATCH_LAUNCHES = 0.005, 10, 0.010, 150
-_STEPS_TO_ADMIT = 8
+# The device's seconds for a piece of work, which is a decoding step or an encoder's batch, and the host's calls for it.
+_PIECE, _LAUNCHES = 0.010, {"filter": 150, "translate": 20, "label": 1000}
+_STEPS_TO_ADMIT, _ADMITTING_LAUNCHES = 8, 300
 _LAUNCH = 15e-6  # seconds of Python
 
 
@@ -89,6 +91,7 @@ class TimedWorker(ShardWorker):
         self.on_gpu, self.lanes, self.pool = True, GPU_LANES, TextPool(True, threads)
         self._stages, self._outputs = stages, feather.read_table(stages.outputs)["output_ids"].combine_chunks()
         self._free_at, self._scalar, self._rng = 0.0, torch.zeros(()), np.random.default_rng(0)
+        self._searching, self._queueing = threading.Lock(), threading.Lock()
         if stages.rate:
             _spin(0.0)
 
@@ -101,7 +104,8 @@ class TimedWorker(ShardWorker):
 
     def translator(self, settings):
         def translate(rows, settings, progress):
-            self._take_time("translate", len(rows), progress)
+            with self._searching:
+                self._take_time("translate", len(rows), progress)
             return with_columns(rows, output_ids=self._outputs.take(rows["line"].to_numpy() - 1))
 
         return translate
@@ -122,21 +126,23 @@ class TimedWorker(ShardWorker):
         return label
 
     def _take_time(self, stage, rows, progress):
-        """Feeds the device as the real stage does: at most one piece of work ahead of the one that it waits for."""
+        """Feeds the device as the real stage does. A search sleeps two steps ahead; an encoder spins a batch ahead."""
         if not self._stages.rate:
             return
         began, busy = time.monotonic(), rows / self._stages.rate * _SHARES[stage]
-        count = max(1, round(busy / (_STEP if stage == "translate" else _BATCH)))
+        count, searches, ends = max(1, round(busy / _PIECE)), stage == "translate", deque()
+        wait = (lambda until: time.sleep(max(0, until - time.monotonic()))) if searches else _spin
         for piece in range(count):
-            before = self._free_at
-            launches = _STEP_LAUNCHES if stage == "translate" and piece % _STEPS_TO_ADMIT else _BATCH_LAUNCHES
+            launches = _ADMITTING_LAUNCHES if searches and not piece % _STEPS_TO_ADMIT else _LAUNCHES[stage]
             for _ in range(launches):
-                self._launch(busy / count / launches)
-            _spin(before)
+                end = self._launch(busy / count / launches)
+            ends.append(end)
+            if len(ends) > 1 + searches:
+                wait(ends.popleft())
             progress(piece / count)
-        _spin(self._free_at)
+        wait(end)
         with self._stages.log.open("a") as log:
-            print(began, self._free_at, busy, file=log)
+            print(began, end, busy, file=log)
 
     def _launch(self, seconds):
         """Runs Python for a while, lets go of the GIL as a call of torch does, and then queues work on the device."""
@@ -144,7 +150,9 @@ class TimedWorker(ShardWorker):
         while time.monotonic() < until:
             pass
         self._scalar.zero_()
-        self._free_at = max(self._free_at, time.monotonic()) + seconds
+        with self._queueing:
+            self._free_at = max(self._free_at, time.monotonic()) + seconds
+            return self._free_at
 
 
 _clock = ctypes.CDLL(None).clock_gettime
