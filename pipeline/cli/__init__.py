@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import logging
+import os
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -102,6 +103,8 @@ def derive(
     json: flags.Json = False,
 ) -> None:
     """Make a dataset from another with no model run: stricter, smaller, or split."""
+    # Arrow's allocator reads this as it is imported. It would hand back each shard's memory and ask for it again.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
     from ...schemas.selection import Selection
     from ..derive import derive
 
