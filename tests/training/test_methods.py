@@ -63,7 +63,7 @@ def test_a_tiny_model_learns_planted_links_and_tags(toy, tmp_path, method, comma
     assert all(0 <= source < 66 and 0 <= word < 66 for source, word in long["alignment"])
     assert "alignment" not in next(Predictor(tmp_path, alignment=False).predict(texts, None))
     if method == "joint":
-        check_its_page(tmp_path, texts[:19], command)
+        check_its_page(tmp_path, texts[:29], command)
 
 
 def check_its_page(model, texts, command):
@@ -76,11 +76,13 @@ def check_its_page(model, texts, command):
     assert status == command("page", tags, "--out", out)[0] == 0
     with browser.chromium() as chromium, browser.tab(chromium, out.as_uri()) as page:
         page.goto(out.as_uri())
-        *shown, too_long = page.locator("article").all()
-        assert "No tags" in too_long.text_content()
-        assert page.locator(".sentence[lang=de]").all_text_contents()[:19] == [mt for _, mt in texts]
-        assert page.locator(".ladder").count() == 19
-        found = {(at, edit) for at, row in enumerate(shown) for edit in row.locator(".edits li").all_text_contents()}
+        edits = []
+        for _ in range(3):
+            assert page.locator(".ladder").count() >= 9
+            edits += [row.locator(".edits li").all_text_contents() for row in page.locator("article").all()]
+            page.get_by_role("button", name="Next page").first.click(force=True)
+        assert "(399,999 characters in all)" in page.locator("#row-30 [lang=en]").text_content()
+    found = {(at, edit) for at, some in enumerate(edits) for edit in some}
     words = [(at, word) for at, (src, _) in enumerate(texts) for word in src.split()]
     wanted = {
         (at, f"Replace blaue with a better translation of {word}") for at, word in words if word in planted.COLOURS

@@ -230,7 +230,8 @@ def test_the_page_in_a_browser(tmp_path):
 
         for width in (1200, 360):
             page.set_viewport_size({"width": width, "height": 800})
-            forty.scroll_into_view_if_needed()
+            forty.locator("figure").scroll_into_view_if_needed()
+            expect(forty.locator("svg")).to_be_visible()
             misses = forty.locator("figure").evaluate(MISSES)
             assert len(misses) == 80
             assert max(misses) < 6
@@ -258,7 +259,7 @@ def test_finding_the_work_in_a_long_file(tmp_path):
             return page.locator(":focus").evaluate("one => [one.closest('article').id, one.firstChild.textContent]")
 
         page.goto(out.as_uri())
-        assert shown() == [*range(1, 21)]
+        assert shown() == [*range(1, 11)]
         assert [press(key) for key in "nnnp"] == [
             ["row-3", "Delete"],
             *(["row-46", kind] for kind in ("Delete", "Replace", "Delete")),
@@ -286,13 +287,13 @@ def test_finding_the_work_in_a_long_file(tmp_path):
         assert shown() == [*range(61, 71)]
         expect(page.locator("#row-67 h2")).to_be_in_viewport()
         page.get_by_role("button", name="Previous page").first.click()
-        assert shown() == [*range(41, 61)]
+        assert shown() == [*range(51, 61)]
 
         page.emulate_media(color_scheme="dark")
         page.evaluate(
             "addEventListener('beforeprint', () => window.printed = document.querySelectorAll('article').length)"
         )
         assert 5 < len(re.findall(rb"/Type /Page\b", page.pdf())) < 20
-        assert (page.evaluate("printed"), shown()) == (70, [*range(41, 61)])
+        assert (page.evaluate("printed"), shown()) == (70, [*range(51, 61)])
         page.emulate_media(media="print")
         expect(page.locator("body")).to_have_css("color", "rgb(27, 31, 39)")

@@ -1,5 +1,5 @@
 // Only one page of rows is ever drawn, so that the browser's work doesn't grow with the file. Texts enter as text nodes.
-const PAGE_ROWS = 20, PAGE_CHARACTERS = 8000, PRINTED_ROWS = 2000, SOURCE = 0, MT = 1;
+const PAGE_ROWS = 10, PAGE_CHARACTERS = 3500, PRINTED_ROWS = 2000, SOURCE = 0, MT = 1;
 const data = document.getElementById("data"), rows = JSON.parse(data.textContent);
 const form = document.querySelector("form"), list = document.getElementById("rows"), end = document.getElementById("end");
 data.remove();
@@ -12,6 +12,9 @@ const ORDERS = new Map(Object.entries({
   score: (a, b) => (a.score ?? Infinity) - (b.score ?? Infinity) || 0,
 }));
 const MARKS = { o: ["word", "OK"], b: ["word bad", "BAD"], m: ["word bad major", "BAD, in a major error"] };
+const nearWindow = new IntersectionObserver(entries => {
+  for (const { target, isIntersecting } of entries) if (isIntersecting && !target.firstChild) target.fill();
+}, { rootMargin: "100px" });
 let chosen, pages, page, visited;
 
 function make(tag, attributes, ...children) {
@@ -66,16 +69,23 @@ function advice({ sides, gapId }, [kind, ...rest]) {
 }
 
 // The words run downwards, so that lines never cross text, however long the sentences or narrow the window.
+// They are most of a row's elements, so they are drawn only once their place is near the window.
 function ladder({ sides, links }) {
-  const [source, mt] = sides.map(({ lang, words, marks }) =>
-    make("ol", { lang }, words.map((text, at) => make("li", {}, make("span", { class: MARKS[marks[at] ?? "o"][0] }, text)))));
-  const lines = links.map(({ id, ends }) => {
-    const [y1, y2] = ends.map((word, side) => ((word + 0.5) * 100) / sides[side].words.length);
-    return make("line", { id, class: sides[MT].marks[ends[MT]] === "o" ? null : "bad", x2: 100, y1, y2 });
-  });
-  const drawing = make("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true }, lines);
-  const heads = ["Source", "", "MT"].map(text => make("span", { class: "faint" }, text));
-  return make("figure", { class: "ladder", "aria-label": "Word alignment" }, heads, source, drawing, mt);
+  const figure = make("figure", { class: "ladder", "aria-label": "Word alignment" });
+  figure.style.setProperty("--words", Math.max(...sides.map(side => side.words.length)));
+  figure.fill = () => {
+    const [source, mt] = sides.map(({ lang, words, marks }) =>
+      make("ol", { lang }, words.map((text, at) => make("li", {}, make("span", { class: MARKS[marks[at] ?? "o"][0] }, text)))));
+    const lines = links.map(({ id, ends }) => {
+      const [y1, y2] = ends.map((word, side) => ((word + 0.5) * 100) / sides[side].words.length);
+      return make("line", { id, class: sides[MT].marks[ends[MT]] === "o" ? null : "bad", x2: 100, y1, y2 });
+    });
+    const drawing = make("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true }, lines);
+    figure.append(...["Source", "", "MT"].map(text => make("span", { class: "faint" }, text)), source, drawing, mt);
+    explain(explained);
+  };
+  nearWindow.observe(figure);
+  return figure;
 }
 
 function article(row, withLadder) {
@@ -119,6 +129,7 @@ function draw(shown, withLadders) {
   const [first, last] = [shown[0], shown.at(-1)].map(row => (chosen.indexOf(row) + 1).toLocaleString("en"));
   const place = shown.length ? `${first} to ${last} of ${counted(chosen.length, "row")}` : "No row matches";
   for (const one of document.querySelectorAll(".place")) one.textContent = place;
+  nearWindow.disconnect();
   list.replaceChildren(...shown.map(row => article(row, withLadders)));
   visited = null;
   explain(null);
