@@ -1,6 +1,6 @@
 """How soon the post-editor's page is usable in Chromium, and how long its keys take.
 
-    python -m benchmarks.post_editing FOLDER [--rows 2000 20000] [--reuse]
+    python -m benchmarks.post_editing FOLDER [--rows 2000 20000] [--runs 3]
 
 It writes the pages into FOLDER. The rows are real pairs of news, with random tags and an alignment for every word.
 """
@@ -19,7 +19,6 @@ from tests import browser
 from wordqe.workers.pages.post_editing import write_page
 from wordqe.workers.text.words import spans_of
 
-RUNS = 3
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 # A name, what has the focus first, and the keys.
 KEYS = [
@@ -67,9 +66,9 @@ def timed(page, session, action):
     return time.perf_counter() - began, cpu() - used
 
 
-def measure(chromium, path):
+def measure(chromium, path, runs):
     found = {}
-    for _ in range(RUNS):
+    for _ in range(runs):
         with browser.tab(chromium, path.as_uri()) as page:
             (session := page.context.new_cdp_session(page)).send("Performance.enable")
             found.setdefault("opening", []).append(timed(page, session, partial(page.goto, path.as_uri())))
@@ -90,15 +89,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000, 20_000])
-    parser.add_argument("--reuse", action="store_true", help="Take the pages of an earlier run.")
+    parser.add_argument("--runs", type=int, default=3)
     given = parser.parse_args()
     with browser.chromium() as chromium:
         for count in given.rows:
             path, began = given.folder.resolve() / f"{count}.html", time.process_time()
-            if not given.reuse:
-                write_page(islice(predictions(), count), path)
+            write_page(islice(predictions(), count), path)
             print(f"{count:,} rows: {path.stat().st_size / 1e6:.1f} MB, made in {time.process_time() - began:.1f} s")
-            measure(chromium, path)
+            measure(chromium, path, given.runs)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How long the dashboard takes to find rows in a large dataset, and in how much memory.
 
-    python -m benchmarks.search FOLDER [--rows 4000000] [--times 1 10]
+    python -m benchmarks.search FOLDER [--rows 4000000] [--times 1 10] [--only 'worst first']
 
 It first writes the dataset, unless FOLDER has it. Each shard is another draw from 30,244 real pairs of news. The MT is
 the reference in another order, and the labels are random. With `--times 10`, each file is linked ten times.
@@ -37,8 +37,9 @@ QUERIES = {
     "a row by id": [{"q": f"en-de/1/{line}"} for line in (77, 2_000_001, 3_999_999)],
     "an id that no row has": [{"q": f"en-de/9/{line}"} for line in (77, 2_000_001, 3_999_999)],
     "a rare word": [{"q": word} for word in ("giraffe", "Überschwemmung", "antarctica")],
+    "a word in another script": [{"q": word} for word in ("Москва", "Αθήνα", "北京")],
     "a common word": [{"q": word} for word in ("the", "und", "für")],
-    "a phrase that no row has": [{"q": text} for text in ("the same old zebra", "ein Känguru", "你好")],
+    "a phrase that no row has": [{"q": text} for text in ("the same old zebra", "ein Känguru", "no such thing as tea")],
     "worst first": [{"sort": "score", "max_score": most} for most in ("", 2, 3)],
     "worst first, with a major error": [{"sort": "score", "major": "on", "max_score": most} for most in ("", 2, 3)],
     "a word, worst first": [{"q": word, "sort": "score"} for word in ("police", "Regierung", "price")],
@@ -107,12 +108,12 @@ def save(manifest, folder):
     (folder / "manifest.json").write_text(manifest.model_dump_json())
 
 
-def measure(folder, runs):
+def measure(folder, runs, only):
     with browser.dashboard(folder) as home:
         [server] = psutil.Process().children()
-        for name, queries in QUERIES.items():
+        for name in only:
             seconds, found, cpu = [], [], sum(server.cpu_times()[:2])
-            for query in queries[-runs:]:
+            for query in QUERIES[name][-runs:]:
                 began = time.perf_counter()
                 page = build_opener(ProxyHandler({})).open(f"{home}rows?{urlencode(query)}").read().decode()
                 seconds.append(time.perf_counter() - began)
@@ -129,13 +130,14 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--times", type=int, nargs="*", default=[1])
+    parser.add_argument("--only", nargs="+", choices=QUERIES, default=[*QUERIES], metavar="QUERY")
     given = parser.parse_args()
     if not (given.folder / "manifest.json").exists():
         write(given.folder, given.rows)
     for times in given.times:
         with TemporaryDirectory(dir=given.folder.parent) as folder:
             print(f"{link(given.folder, Path(folder), times):,} rows")
-            measure(folder, runs=3 if times == 1 else 1)
+            measure(folder, runs=3 if times == 1 else 1, only=given.only)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Finds one page of rows: by the commits' counts, by an id, or by a search through the shards."""
 
+import os
 import re
 import threading
 from collections import defaultdict
@@ -155,7 +156,8 @@ def _likeliest_first(files: Sequence[ShardFile], number: int, line: int) -> list
 
 def _in_rounds(action: Callable[[ShardFile], _T], files: Sequence[ShardFile]) -> Iterator[list[_T]]:
     """The results for a few files at a time, at first for very few."""
-    start, size, threads = 0, 4, min(8, pa.cpu_count()) if files and files[0].folder.store.local else 8
+    start, size = 0, 4
+    threads = min(8, os.cpu_count() or 1) if files and files[0].folder.store.local else 8
     while start < len(files):
         yield in_threads(action, files[start : start + size], threads)
         start, size = start + size, min(2 * size, max(4, _ROUND_ROWS // files[start].shard.rows), 64)

@@ -17,6 +17,7 @@ from .predictions import MAX_ROWS, PredictedRow, Prediction, Untagged, checked
 from .rendering import Pages, Span, direction, save_page, shortened
 
 _MOST_NOTES = 6
+_BLOCK_ROWS = 50
 _languages = lru_cache(parse_pair)
 
 
@@ -29,22 +30,23 @@ def write_page(
         if number > MAX_ROWS:
             raise WordqeError(f"{os.fspath(path)}: a page holds at most {MAX_ROWS:,} rows; write one for each part")
         row = one if isinstance(one, PredictedRow) else checked(one, f"row {number}")
-        records.append(_json(_record(row, _languages(row.pair) if row.pair else given)))
-    # With no `<`, nothing in a text can end the element that holds it.
-    data = Markup(f"[{','.join(records)}]".replace("<", "\\u003c"))
-    page = Pages("post_editing").render("post_editing.html", name=Path(path).stem, data=data, count=len(records))
+        records.append([*map(_json, _record(row, _languages(row.pair) if row.pair else given))])
+    # A browser reads many small blocks faster than one of megabytes, and parses a block of details only to draw it.
+    starts = range(0, len(records), _BLOCK_ROWS)
+    blocks = [[Markup(",".join(part)) for part in zip(*records[at : at + _BLOCK_ROWS], strict=True)] for at in starts]
+    page = Pages("post_editing").render("post_editing.html", name=Path(path).stem, blocks=blocks, count=len(records))
     save_page(page, Path(path))
 
 
-def _record(row: Prediction | Untagged, languages: Sequence[str | None]) -> dict[str, Any]:
-    """What the script needs. `detail` stays text until its row is drawn, so that a long page opens at once."""
+def _record(row: Prediction | Untagged, languages: Sequence[str | None]) -> tuple[dict[str, Any], list[Any]]:
+    """What the script needs to find the row, and the details that it needs to draw it."""
     texts = [row.src, row.mt] if isinstance(row, Prediction) else [shortened(text or "") for text in (row.src, row.mt)]
     kept = [(name, value) for name, value in (row.model_extra or {}).items() if isinstance(value, str | int | float)]
     notes = [shortened(f"{name} {value}", 80) for name, value in kept[:_MOST_NOTES] if value != ""]
     record = {"line": row.line, "texts": texts, "notes": notes}
     sides = [[language or "", direction(text, language)] for text, language in zip(texts, languages, strict=True)]
     if isinstance(row, Untagged):
-        return record | {"error": shortened(row.error), "detail": _json([sides, [[], []], ["", ""], [], [], []])}
+        return record | {"error": shortened(row.error)}, [sides, [[], []], ["", ""], [], [], []]
     found = edits(row) if row.mt_words else []
     majors = [span for span in row.error_spans if span.severity == "major"]
     marks = [
@@ -65,12 +67,9 @@ def _record(row: Prediction | Untagged, languages: Sequence[str | None]) -> dict
     ]
     gaps = [gap for gap, tag in enumerate(row.gap_tags or ()) if tag == "BAD"]
     links = [word for link in dict.fromkeys(row.alignment or ()) for word in link]
-    return record | {
-        "work": sum(len(edit.mt or edit.source) or 1 for edit in found) if row.mt_words else len(row.src_words),
-        "major": "m" in marks[1],
-        "score": row.score,
-        "detail": _json([sides, [_lengths(row.src_spans), _lengths(row.mt_spans)], marks, gaps, links, advice]),
-    }
+    work = sum(len(edit.mt or edit.source) or 1 for edit in found) if row.mt_words else len(row.src_words)
+    record |= {"work": work, "major": "m" in marks[1], "score": row.score and round(row.score, 5)}
+    return record, [sides, [_lengths(row.src_spans), _lengths(row.mt_spans)], marks, gaps, links, advice]
 
 
 def _lengths(spans: Sequence[Span]) -> list[int]:
@@ -79,4 +78,5 @@ def _lengths(spans: Sequence[Span]) -> list[int]:
 
 
 def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    # With no `<`, nothing in a text can end the element that holds it.
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")

@@ -1,9 +1,10 @@
 // Only one page of rows is ever drawn, so that the browser's work doesn't grow with the file. Texts enter as text nodes.
 const PAGE_ROWS = 10, PAGE_CHARACTERS = 3500, PRINTED_ROWS = 2000, SOURCE = 0, MT = 1;
-const data = document.getElementById("data"), rows = JSON.parse(data.textContent);
-const form = document.querySelector("form"), list = document.getElementById("rows"), end = document.getElementById("end");
+const data = document.getElementById("data"), rows = [];
+for (const block of data.querySelectorAll(".rows"))
+  JSON.parse(block.text).forEach((row, at) => rows.push(Object.assign(row, { number: rows.length + 1, block, at })));
 data.remove();
-rows.forEach((row, at) => (row.number = at + 1));
+const form = document.querySelector("form"), list = document.getElementById("rows"), end = document.getElementById("end");
 const FILTERS = new Map(Object.entries({
   work: row => row.work, major: row => row.major, clean: row => row.work === 0, untagged: row => row.error,
 }));
@@ -29,7 +30,7 @@ const range = (first, last) => Array.from({ length: last - first + 1 }, (_, at) 
 
 // A row's two sides. `pieces` has what precedes each word and the word, by turns, and then the rest of the text.
 function unpacked(row) {
-  const [languages, lengths, marks, gaps, flat, edits] = JSON.parse(row.detail);
+  const [languages, lengths, marks, gaps, flat, edits] = JSON.parse(row.block.nextSibling.text)[row.at];
   const sides = row.texts.map((text, side) => {
     const points = [...text], [lang, dir] = languages[side];
     let done = 0;
