@@ -157,10 +157,14 @@ def _likeliest_first(files: Sequence[ShardFile], number: int, line: int) -> list
 def _in_rounds(action: Callable[[ShardFile], _T], files: Sequence[ShardFile]) -> Iterator[list[_T]]:
     """The results for a few files at a time, at first for very few."""
     start, size = 0, 4
-    threads = min(8, os.cpu_count() or 1) if files and files[0].folder.store.local else 8
     while start < len(files):
-        yield in_threads(action, files[start : start + size], threads)
+        yield _each(action, files[start : start + size])
         start, size = start + size, min(2 * size, max(4, _ROUND_ROWS // files[start].shard.rows), 64)
+
+
+def _each(action: Callable[[ShardFile], _T], files: Sequence[ShardFile]) -> list[_T]:
+    # On a disk, more threads than cores would only take memory.
+    return in_threads(action, files, min(8, os.cpu_count() or 1) if files and files[0].folder.store.local else 8)
 
 
 def _paged(number: int, rows: int) -> tuple[int, int]:
@@ -172,7 +176,7 @@ def _read(hits: Sequence[tuple[ShardFile, int]]) -> list[tuple[ShardFile, dict[s
     wanted = defaultdict(list)
     for file, row in sorted(hits, key=lambda hit: hit[1]):
         wanted[file].append(row)
-    found = dict(zip(wanted, in_threads(lambda file: _rows(file, *wanted[file]), wanted), strict=True))
+    found = dict(zip(wanted, _each(lambda file: _rows(file, *wanted[file]), [*wanted]), strict=True))
     return [(file, found[file][wanted[file].index(row)]) for file, row in hits]
 
 

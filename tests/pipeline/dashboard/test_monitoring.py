@@ -117,7 +117,7 @@ def test_the_page_follows_a_build_to_its_end(tmp_path):
             expect(page.locator("#tiles")).to_contain_text(re.compile(r"rows a second.*projected.*Budget 5", re.S))
             expect(page.locator("#workers")).to_contain_text("en-de/part-000")
             expect(page.locator("#throughput .area")).to_be_visible()
-            expect(page.locator("#pairs svg")).to_have_count(3)
+            expect(page.locator("#pairs figure svg")).to_have_count(3)
             page.set_viewport_size({"width": 340, "height": 700})
             browser.assert_fits(page)
 
