@@ -10,7 +10,7 @@ from pathlib import Path
 from setuptools import setup
 
 MODELS_ONLY = {
-    *("huggingface-hub", "joblib", "matplotlib", "pot", "protobuf", "py3langid", "ray", "safetensors"),
+    *("huggingface-hub", "joblib", "matplotlib", "pot", "protobuf", "ray", "safetensors"),
     *("sentence-transformers", "sentencepiece", "torch", "transformers"),
 }
 
