@@ -218,7 +218,7 @@ def test_a_found_threshold_passes_references_that_it_was_not_found_from(worker):
 
     assert found.matched > 0.5
     assert bad_share(found.threshold) <= 0.01 < bad_share(4 * found.threshold)
-    assert worker.match_itself(["dog " * 600], ["Hund"], settings) is None
+    assert worker.match_itself(["x" * 600], ["Hund"], settings) is None
 
 
 def test_an_encoder_that_gives_every_word_one_vector_matches_nothing():

@@ -81,7 +81,7 @@ def test_padding_and_neighbouring_rows_change_nothing(worker, settings):
 
 
 def test_a_further_reference_that_agrees_raises_only_ok_prob_and_the_score(worker, settings):
-    further = [[SENTENCES[0][1]], [], ["", "Hund " * 600]]
+    further = [[SENTENCES[0][1]], [], ["", "x" * 600]]
     before, after = labelled(worker, SENTENCES, settings), labelled(worker, SENTENCES, settings, further_refs=further)
     assert np.mean(after[0].pop("ok_prob")) > np.mean(before[0].pop("ok_prob")) + 0.1
     assert after[0].pop("score") > before[0].pop("score")
