@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from tests import rig, tiny
 from tests.corpora import shards, survey_translated
 from tests.settings import tiny_settings
+from tests.workers.evaluation.test_wmt_files import mqm
 from tests.workers.labels.test_ok_prob import labelled
 from wordqe.pipeline import cli
 from wordqe.pipeline.calibrate import calibrate
@@ -178,6 +179,16 @@ def test_calibrating_again_loses_no_fit(calibrated, tagged, tiny_encoder, tmp_pa
     assert (tmp_path / first.judge / "ok_prob.safetensors").read_bytes() == parameters
     assert judge(first.layer + 1) is None
     assert "the shipped ok_prob now applies" in caplog.messages[-1]
+
+
+@pytest.mark.slow
+def test_raw_ratings_calibrate_with_their_human_translations_as_references(tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(grid_search.Cosines.grid, "__defaults__", (grid_search.MASSES[:1], None))
+    rows = [["mt.1", "r1", "Die <v>Katze</v> schläft", "Accuracy/Mistranslation", "Major"]]
+    ratings = mqm(tmp_path / "ratings.tsv", [*rows, ["Human-B", "r1", "Der Hund schläft"]])
+    result = calibrate(ratings, "en-de", tmp_path / "out", Choices(encoder=str(tiny_encoder), precision="fp32"))
+    # The human translation has no other to be compared with.
+    assert (result.chosen.sentences, result.left_out) == (1, 1)
 
 
 def test_ok_prob_is_not_fitted_on_post_edits(tiny_encoder, tmp_path):

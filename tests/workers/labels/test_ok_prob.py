@@ -1,5 +1,7 @@
 """`ok_prob` is on an absolute scale, whatever the encoder, and a row's doesn't depend on its batch."""
 
+import csv
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -7,7 +9,7 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from transformers import AutoModel
 
-from tests import tiny
+from tests import rig, tiny
 from tests.settings import tiny_settings
 from wordqe.schemas.settings import Model
 from wordqe.workers.labels.joint import joiner_for
@@ -35,7 +37,13 @@ SENTENCES = [
     ),
 ]
 WRONG = [(src, SENTENCES[at - 1][1], ref) for at, (src, _, ref) in enumerate(SENTENCES)]
-MBERT = "google-bert/bert-base-multilingual-cased"
+MBERT, XLMR = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
+
+
+def needs(model):
+    return pytest.mark.skipif(
+        not try_to_load_from_cache(model, "model.safetensors"), reason=f"{model} is not downloaded"
+    )
 
 
 def labelled(worker, triples, settings, **more):
@@ -54,7 +62,7 @@ def settings():
     return tiny_settings(translator=None, similarity=None)
 
 
-@pytest.mark.skipif(not try_to_load_from_cache(MBERT, "model.safetensors"), reason=f"{MBERT} is not downloaded")
+@needs(MBERT)
 @pytest.mark.parametrize("source", ["en", "fr"], ids=["a fitted pair", "another pair"])
 @pytest.mark.slow
 def test_a_wholly_wrong_translation_is_low_throughout_under_an_encoder_not_fitted_on(worker, settings, source):
@@ -70,6 +78,35 @@ def test_the_ends_of_the_scale_stay_apart_even_under_random_vectors(worker, sett
     same = [(src, ref, ref) for src, _, ref in SENTENCES]
     assert max(np.mean(row["ok_prob"]) for row in labelled(worker, WRONG, settings)) < 0.5
     assert min(min(row["ok_prob"]) for row in labelled(worker, same, settings)) > 0.5
+
+
+@pytest.mark.parametrize("encoder", [pytest.param(name, marks=needs(name)) for name in (MBERT, XLMR)])
+@pytest.mark.slow
+def test_a_changed_meaning_is_a_major_error_in_that_word_alone(worker, settings, encoder):
+    with (rig.ROOT / "tests/cases/labels/critical-errors.tsv").open(encoding="utf-8") as file:
+        _, *cases = csv.reader(file, delimiter="\t")
+    rows = labelled(worker, [case[:3] for case in cases], settings.model_copy(update={"encoder": Model(name=encoder)}))
+    for (_, mt, _, wrong), row in zip(cases, rows, strict=True):
+        assert [word for word, ok in zip(row["mt_words"], row["ok_prob"], strict=True) if ok <= 0.5] == [wrong]
+        assert [(mt[one["start"] : one["stop"]], one["severity"]) for one in row["error_spans"]] == [(wrong, "major")]
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("20", "2"), ("2,5", "٢"), ("zwölf", "zwei")])
+def test_another_number_is_caught_and_another_spelling_passes_under_any_encoder(worker, settings, wrong, right):
+    text = "Nehmen Sie jeden Morgen {} mg mit Wasser ein."
+    triples = [("Take 2 mg with water every morning.", text.format(each), text.format(2)) for each in (wrong, right)]
+    changed, same = labelled(worker, triples, settings)
+    assert changed["ok_prob"][4] < 0.5 < same["ok_prob"][4]
+    assert changed["score"] < same["score"]
+
+
+def test_a_fit_of_an_earlier_release_applies_and_catches_numbers_too(worker, settings):
+    earlier = settings.model_copy(update={"judge": Model(name=str(rig.ROOT / "tests/earlier/0.2.0/judge"))})
+    triples = [("Take 2 mg with water.", "Nehmen Sie 20 mg mit Wasser.", "Nehmen Sie 2 mg mit Wasser."), *WRONG]
+    own, shipped = (labelled(worker, triples, each) for each in (earlier, settings))
+    assert [chance > 0.5 for chance in own[0]["ok_prob"]] == [True, True, False, True, True, True, True]
+    assert max(np.mean(row["ok_prob"]) for row in own[1:]) < 0.5
+    assert own[1]["ok_prob"] != pytest.approx(shipped[1]["ok_prob"], abs=0.01)
 
 
 def test_padding_and_neighbouring_rows_change_nothing(worker, settings):
