@@ -33,8 +33,8 @@ SETS = {
     "ted.zh-en": ("human-labelled/ted-zh-en.jsonl", 13),
     "2021.en-de": ("wmt-qe/2023/2021_en-de_processed.tsv", 10),
     "2021.zh-en": ("wmt-qe/2023/2021_zh-en_processed.tsv", 6),
-    "2020.en-de": ("wmt-qe/2022/en-de/en-de-train-2020.tar.gz", 5),
-    "2020.zh-en": ("wmt-qe/2022/zh-en/zh-en-train-2020.tar.gz", 3),
+    "2020.en-de": ("wmt-qe/2022/en-de/en-de-train-2020.tar.gz", 2),
+    "2020.zh-en": ("wmt-qe/2022/zh-en/zh-en-train-2020.tar.gz", 1),
     "mlqe.et-en": ("mlqe-pe/train/et-en-train.tar.gz", 1),
 }
 TESTED = [*SETS][:5]

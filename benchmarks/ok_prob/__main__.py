@@ -2,25 +2,27 @@
 
 python -m benchmarks.ok_prob [PART...] [--write] [--cache DIR]
 
-The parts are `people` (which fits three more times, each without a third of human-labelled/), `news` and `critical`.
---write first refits the shipped parameters.
+The parts are `people`, `news` and `critical`. Each third of a set is scored by parameters that were fitted without it.
+--write also refits the shipped parameters.
 """
 
 import argparse
 import tempfile
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-import torch
+import pyarrow as pa
 from sacrebleu import sentence_chrf
 from safetensors.torch import save_file
 
 from wordqe.schemas.thresholds import OK_PROB_CUT
 from wordqe.workers.evaluation.examples import checksum
 from wordqe.workers.evaluation.scores import score, spearman
-from wordqe.workers.labels.judge.networks import HARM, SHIPPED, load_parameters
+from wordqe.workers.labels.judge.networks import SHIPPED
 from wordqe.workers.labels.spans import sentence_scores
+from wordqe.workers.text.lists import lengths_of
 
 from . import fit
 from .sets import ENCODERS, Sets, folds, written_pairs
@@ -37,63 +39,67 @@ def figures(gold, chances):
     return f"{found.best_mcc:.3f} / {found.auc:.3f} / {found.mcc:.3f} at {found.bad_rate:.1%}"
 
 
-def first_reference(one, parameters, encoder, chosen):
-    gold, chances, _, _ = one.examples.by_reference(parameters, one.views[encoder], chosen)
-    return gold, np.array(chances.flatten())
+def thirds(sets, fits, name, encoder):
+    """Yields each third of a set's sentences, as a mask, with the parameters that were fitted without it."""
+    one = sets(name, [encoder])
+    for held, fitted in enumerate(fits):
+        yield one.examples, one.views[encoder], folds(name, one.sentences) == held, fitted
 
 
-def people(sets, shipped, encoders):
-    names, harm = ("mlqe et-en", "ted en-de", "ted zh-en"), {k: v for k, v in shipped.items() if k.startswith(HARM)}
-    fits = [fit.tags(sets, harm, held) for held in range(3)]
+def verdicts(sets, fits, name, encoder):
+    """A set's sentences, each with its words' tags, `ok_prob` and `major_prob` against its first reference."""
+    parts = []
+    for examples, view, chosen, fitted in thirds(sets, fits, name, encoder):
+        uses = np.flatnonzero(chosen[examples.sentence] & (examples.reference == 0))
+        parts.append(
+            [pa.array(examples.sentence[uses]), examples.gold.take(uses), *examples.verdicts(fitted, view, uses)]
+        )
+    places, *lists = map(pa.concat_arrays, zip(*parts, strict=True))
+    return [sets(name, []).sentences[at] for at in places.to_pylist()], *lists
 
-    def held_out(name, encoder, without="no such", further=False):
-        one, parts = sets(name, encoders), []
-        for held, fitted in enumerate(fits):
-            kept = {key: tensor for key, tensor in fitted.items() if not key.startswith(without)}
-            chosen = folds(name, one.sentences) == held
-            if further:
-                parts.append(one.examples.predict(kept, one.views[encoder], chosen))
-            else:
-                parts.append(first_reference(one, kept, encoder, chosen))
-        return figures(*map(np.concatenate, zip(*parts, strict=True)))
+
+def people(sets, fits, encoders):
+    names = "mlqe et-en", "ted en-de", "ted zh-en"
+
+    def held_out(name, encoder, without="no such"):
+        kept = [{key: tensor for key, tensor in one.items() if not key.startswith(without)} for one in fits]
+        return figures(*(np.array(each.flatten()) for each in verdicts(sets, kept, name, encoder)[1:3]))
 
     row("Best MCC / AUC / MCC and BAD rate at the cut", *names)
     for encoder in encoders:
         row(encoder, *(held_out(name, encoder) for name in names))
-        row("with two references", held_out(names[0], encoder, further=True))
+        both = (
+            one.predict(fitted, view, chosen) for one, view, chosen, fitted in thirds(sets, fits, names[0], encoder)
+        )
+        row("with two references", figures(*map(np.concatenate, zip(*both, strict=True))))
         row("not told the pair", held_out(names[0], encoder, "pair"))
         if encoder == "XLM-R":
             row("without its probe", *(held_out(name, encoder, "probe") for name in names))
 
 
-def news(sets, shipped, encoders):
+def news(sets, fits, encoders):
     row("2021 news", "Best MCC / AUC / MCC and BAD rate at the cut", "Spearman of score", "of chrF", "of length")
-    for pair in "en-de", "zh-en":
-        one = sets(f"news21 {pair}", encoders)
-        rated = [one.sentences[at] for at in one.examples.sentence]
-        given = [each.given_score for each in rated]
-        chrf = [sentence_chrf(each.texts["mt"], [each.texts["ref"]]).score for each in rated]
-        plain = [
-            f"{spearman(np.array(each), np.array(given)):.3f}"
-            for each in (chrf, -one.examples.lengths[one.examples.row])
-        ]
-        for encoder in encoders:
-            ok, major = one.examples.verdicts(shipped, one.views[encoder], np.arange(len(rated)))
-            words = figures(np.array(one.examples.gold.flatten()), np.array(ok.flatten()))
-            row(f"{pair}, {encoder}", words, f"{spearman(sentence_scores(ok, major), np.array(given)):.3f}", *plain)
+    for pair, encoder in product(["en-de", "zh-en"], encoders):
+        rated, gold, ok, major = verdicts(sets, fits, f"news21 {pair}", encoder)
+        chrf = np.array([sentence_chrf(one.texts["mt"], [one.texts["ref"]]).score for one in rated])
+        given, scores = (
+            np.array([one.given_score for one in rated]),
+            (sentence_scores(ok, major), chrf, -lengths_of(ok)),
+        )
+        words = figures(np.array(gold.flatten()), np.array(ok.flatten()))
+        row(f"{pair}, {encoder}", words, *(f"{spearman(each, given):.3f}" for each in scores))
 
 
-def critical(sets, shipped, encoders, halves=("test", "dev")):
+def critical(sets, fits, encoders, halves=("test", "dev")):
     """The dev half of the documents served to choose the design and the cost of a miss."""
     row("Caught at the cut", "All", *KINDS, "Correct words marked")
     for encoder in encoders:
         for title, pairs in ("News", ["en-de", "zh-en"]), ("Ten other pairs", written_pairs()):
             found = {"dev": defaultdict(list), "test": defaultdict(list)}
-            for one in (sets(f"critical {pair}", [encoder]) for pair in pairs):
-                uses = np.arange(len(one.examples.row))
-                chances = one.examples.verdicts(shipped, one.views[encoder], uses)[0].to_pylist()
-                for at, each in zip(one.examples.sentence, chances, strict=True):
-                    sentence, marked = one.sentences[at], np.array(each) <= OK_PROB_CUT
+            for pair in pairs:
+                sentences, _, ok, _ = verdicts(sets, fits, f"critical {pair}", encoder)
+                for sentence, chances in zip(sentences, ok.to_pylist(), strict=True):
+                    marked = np.array(chances) <= OK_PROB_CUT
                     caught = [marked[~np.array(sentence.tags["mt"])].any()]
                     half = found["dev" if checksum(sentence.document) % 6 < 3 else "test"]
                     half[sentence.system] += [*marked] if sentence.system == "correct" else caught
@@ -114,10 +120,12 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         sets = Sets(options.data, options.cache or Path(scratch))
+        start = fit.harm(sets) | fit.probe(sets)
         if options.write:
-            save_file(dict(fit.tags(sets, fit.harm(sets))), SHIPPED)
+            save_file(fit.tags(sets, start), SHIPPED)
+        fits = [fit.tags(sets, start, held) for held in range(3)]
         for part in options.parts:
-            parts[part](sets, load_parameters(None, torch.device("cpu")), options.check)
+            parts[part](sets, fits, options.check)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Fits the shipped `ok_prob`: its networks for harm, on planted errors and severities, then those for people's tags."""
 
+import numpy as np
 import torch
 
 from wordqe.workers.evaluation.fitting import Lesson, blurred, descend, fit, summed_loss, untrained
@@ -13,6 +14,7 @@ ENCODERS = ("XLM-R", "XLM-R", "MiniLM")  # in the shares in which they are drawn
 TAGGED = {"mlqe et-en": 1.5, "ted en-de": 1, "ted zh-en": 1, "news20 en-de": 3, "news20 zh-en": 2}
 PLANTED = {"planted en-de": 3, "planted zh-en": 3}
 RATED = {"news20 en-de": 1.5, "news20 zh-en": 1.5}
+EDITED = ["edited et-en"]
 # To miss a changed meaning costs this many times as much as to doubt a sound word.
 _MISS = 12
 _STEEPNESS = 3
@@ -21,7 +23,7 @@ _NO_OPPOSITES, _NO_LISTS = 0.5, 0.15
 
 
 def lessons(sets, weights, held=None):
-    """`held` is the third of human-labelled/ to leave out."""
+    """`held` is the third to leave out."""
     for name, weight in weights.items():
         one = sets(name, ENCODERS)
         chosen = folds(name, one.sentences) != held
@@ -50,6 +52,14 @@ def harm(sets):
     steeper = torch.tensor([_STEEPNESS, 1])
     fitted |= {name: fitted[name] * steeper for name in (f"weight{DEPTH + 1}", f"bias{DEPTH + 1}")}
     return {HARM + name: tensor for name, tensor in fitted.items()}
+
+
+def probe(sets):
+    """Learns what XLM-R's vectors tell of a word with no reference at all, from far more tags than have one."""
+    edited = [
+        Lesson(sets(name, ["XLM-R"]).lesson(["XLM-R"]), np.ones(len(sets(name, []).sentences), bool)) for name in EDITED
+    ]
+    return {name: tensor for name, tensor in fit(edited, {}).items() if name.startswith("probe")}
 
 
 def tags(sets, start, held=None):
