@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .words import base_language
 
 LISTS = Path(__file__).with_name("meanings.toml")
-_LONGEST_ENDING = 4
+_LONGEST_ENDING, _LONGEST_NUMBER = 4, 30
 _SHORTEST_STEM, _SHORTEST_NUMBER_STEM = 3, 5  # bytes
 _THOUSANDS = re.compile(r"(?<=\d)[.,'’](?=\d{3}(?!\d))")
 _DIGITS = re.compile(r"\d+")
@@ -46,20 +46,27 @@ class Lexicon:
         for topic, scale in enumerate(lists["opposites"], Topic.SCALE):
             for end, words in enumerate(scale.get(lang, "").split("/")):
                 self._words |= dict.fromkeys(words.split(), Meaning(topic, str(end)))
-        self._words |= _calendar_and_numbers(lang)
+        self._words |= _calendar_and_numbers(lang, lists["counted"].get(lang, "").split())
         self._words |= {word: Meaning(Topic.GENDER, str(end)) for pair in self.genders for end, word in enumerate(pair)}
         self._words |= dict.fromkeys(self.negations, Meaning(Topic.NEGATION, ""))
 
     def __call__(self, word: str) -> Meaning:
         if not word.isalpha() and (groups := _DIGITS.findall(_THOUSANDS.sub("", word))):
             return Meaning(Topic.NUMBER, _number(groups))
+        # As in "five-time" and "two-year-old".
+        starts = (
+            self._listed(word[:at]) for at in range(min(len(word), _LONGEST_NUMBER) - 1, 0, -1) if word[at] == "-"
+        )
+        return self._listed(word) or next((one for one in starts if one and one.topic == Topic.NUMBER), NO_MEANING)
+
+    def _listed(self, word: str) -> Meaning | None:
         folded = word.lower()
         if found := self._words.get(word) or self._words.get(folded):
             return found
         for stop in range(len(folded), max(len(folded) - _LONGEST_ENDING, 1) - 1, -1):
             if found := self._words.get(folded[:stop] + "*"):
                 return found
-        return NO_MEANING
+        return None
 
     def stem(self, word: str) -> str:
         """The word without a prefix that could reverse it."""
@@ -85,7 +92,7 @@ def _number(groups: list[str]) -> str:
     return ".".join([whole.lstrip("0") or "0", *filter(None, (group.rstrip("0") for group in rest))])
 
 
-def _calendar_and_numbers(lang: str) -> dict[str, Meaning]:
+def _calendar_and_numbers(lang: str, counted: list[str]) -> dict[str, Meaning]:
     """ICU's words for numbers, months and weekdays. A month is its number, as it is in Chinese and in dates."""
     from icu4py.messageformat import MessageFormat
 
@@ -95,6 +102,7 @@ def _calendar_and_numbers(lang: str) -> dict[str, Meaning]:
     found = {}
     # "One" is left out, since most languages use it as an article or a pronoun.
     for number in range(2, 100):
+        found |= {spelt("spellout", number) + ending: Meaning(Topic.NUMBER, str(number)) for ending in counted}
         for pattern in "spellout", "spellout,%spellout-ordinal":
             word = spelt(pattern, number)
             # A longer one may be inflected, or joined to what it counts.

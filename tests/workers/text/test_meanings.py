@@ -17,6 +17,8 @@ def meaning(text):
         "en:1.50 de:1,5",
         "en:09:00 de:9 hi:९ en:nine de:neun en:9th en:September zh:9月 ru:сентября",
         "en:21 en:twenty-one de:einundzwanzig",
+        "en:22-year-old en:twenty-two-year-old de:zweiundzwanzigjährige",
+        "en:four-time de:viermal en:fourfold de:4-mal",
         "en:Tuesday de:Dienstag ja:火曜日",
         "en:not de:Keine zh_CN:不 ru:не",
         "en:She de:Tochter fr:elle",
@@ -38,6 +40,6 @@ def test_words_that_contradict(two):
     assert one.value != other.value
 
 
-@pytest.mark.parametrize("word", ["en:table", "en:one", "en:may", "en:²", "xx:nicht", "en:*"])
+@pytest.mark.parametrize("word", ["en:table", "en:not-for-profit", "en:one", "en:may", "en:²", "xx:nicht", "en:*"])
 def test_other_words_have_no_meaning(word):
     assert meaning(word) == NO_MEANING
