@@ -90,23 +90,29 @@ def news(sets, fits, encoders):
         row(f"{pair}, {encoder}", words, *(f"{spearman(each, given):.3f}" for each in scores))
 
 
-def critical(sets, fits, encoders, halves=("test", "dev")):
+def critical(sets, fits, encoders):
     """The dev half of the documents served to choose the design and the cost of a miss."""
+    news, others = ["critical en-de", "critical zh-en"], [f"critical {pair}" for pair in written_pairs()]
+    tests = {
+        "News, dev half": (news, {0}),
+        "News, test half": (news, {1}),
+        "Ten other pairs, dev half": (others, {0}),
+        "Ten other pairs, test half": (others, {1}),
+        "Further numbers in news": (["numbers en-de", "numbers zh-en"], {0, 1}),
+    }
     row("Caught at the cut", "All", *KINDS, "Correct words marked")
-    for encoder in encoders:
-        for title, pairs in ("News", ["en-de", "zh-en"]), ("Ten other pairs", written_pairs()):
-            found = {"dev": defaultdict(list), "test": defaultdict(list)}
-            for pair in pairs:
-                sentences, _, ok, _ = verdicts(sets, fits, f"critical {pair}", encoder)
-                for sentence, chances in zip(sentences, ok.to_pylist(), strict=True):
+    for encoder, (title, (names, halves)) in product(encoders, tests.items()):
+        found = defaultdict(list)
+        for name in names:
+            sentences, _, ok, _ = verdicts(sets, fits, name, encoder)
+            for sentence, chances in zip(sentences, ok.to_pylist(), strict=True):
+                if checksum(sentence.document) % 6 // 3 in halves:
                     marked = np.array(chances) <= OK_PROB_CUT
                     caught = [marked[~np.array(sentence.tags["mt"])].any()]
-                    half = found["dev" if checksum(sentence.document) % 6 < 3 else "test"]
-                    half[sentence.system] += [*marked] if sentence.system == "correct" else caught
-            for half in halves:
-                every = [hit for kind in KINDS for hit in found[half][kind]]
-                shares = (f"{np.mean(each):.1%}" for each in (every, *(found[half][k] for k in (*KINDS, "correct"))))
-                row(f"{title}, {half} half ({len(every)}), {encoder}", *shares)
+                    found[sentence.system] += [*marked] if sentence.system == "correct" else caught
+        every = [hit for kind in KINDS for hit in found[kind]]
+        shares = (f"{np.mean(each):.1%}" if each else "" for each in (every, *map(found.get, (*KINDS, "correct"))))
+        row(f"{title} ({len(every)}), {encoder}", *shares)
 
 
 def main():

@@ -119,11 +119,14 @@ class Sets:
             made.append(_known("planted", words["src"], mt, ref, ok))
         return made
 
-    def critical(self, pair):
+    def numbers(self, pair):
+        return self.critical(pair, "critical_numbers.tsv")
+
+    def critical(self, pair, on_news="critical_news.tsv"):
         """Correct MT, as `system` "correct", and the same with one written error, whose kind is the `system`."""
         source, target = map(Splitter, pair.split("-"))
         edits = [*_rows(WRITTEN / "critical_written.tsv", pair)]
-        for edit in _rows(WRITTEN / "critical_news.tsv", pair):
+        for edit in _rows(WRITTEN / on_news, pair):
             key = edit["system"], edit["document"], edit["segment"]
             texts = next(one.texts for one in self._ratings(2021, pair) if self._key(one) == key)
             ref = min(_references(texts), key=lambda ref: checksum(texts["mt"] + ref))
@@ -159,7 +162,7 @@ class Sets:
 
 def folds(name, sentences):
     """Each sentence's third: by its talk, its document or its source. It is -1 in a set that is never scored."""
-    if name.startswith(("news21", "critical")):
+    if name.startswith(("news21", "critical", "numbers")):
         return np.array([checksum(one.document) % 3 for one in sentences])
     if not name.startswith(("mlqe", "ted")):
         return np.full(len(sentences), -1)
