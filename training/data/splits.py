@@ -27,6 +27,9 @@ from .ratings import Row, judged_rows, majors_of, planted_rows
 _LINK = re.compile(r"([0-9]{1,6})-([0-9]{1,6})")
 _HELD_OUT = (0.01, 0.1)  # the least and the most, as shares of the rows
 _GRADES = ["majors", "score"]
+# An estimator learns the chance that this many people all accept a word. From `ok_prob` as it is, which is seldom low,
+# it would learn only the gross errors.
+_RATERS = 4
 
 
 @dataclass(frozen=True)
@@ -134,9 +137,12 @@ def _dataset(source: DataSource, config: Config, label: str | None, checking: bo
         table = dataset.table(shard, [*texts, *wanted.values(), "similarity", *graded])[rows]
         table = dataset.similar(table, config.min_similarity)
         columns = {name: table[name] for name in texts} | {side: table[name] for side, name in wanted.items()}
+        counts = lengths_of(table["mt_words"].combine_chunks())
+        if wanted.get("mt") == "ok_prob" and config.method != "judge":
+            columns["mt"] = lists_of(np.asarray(pc.list_flatten(table["ok_prob"])) ** _RATERS, counts)
         if "majors" in grades:
             majors = word_severities(table["error_spans"], table["mt_spans"]) == MAJOR
-            columns["majors"] = lists_of(majors.astype(np.float32), lengths_of(table["mt_words"].combine_chunks()))
+            columns["majors"] = lists_of(majors.astype(np.float32), counts)
         return table_of(len(table), columns | ({"score": table["score"]} if "score" in grades else {}))
 
     pairs = ["-".join(parse_pair(pair)) for pair in source.pairs] or manifest.pairs

@@ -14,8 +14,9 @@ from ..text.lists import lengths_of, lists_of
 OK, MINOR, MAJOR = range(3)
 # People also write `critical`, which WMT counts as major. Any other name, such as `neutral`, marks no error.
 _NAMES = {MINOR: ["minor"], MAJOR: ["major", "critical"]}
-# MQM's worst score is 25 points, and an error that people mark covers about three words.
-_POINTS = 3 * 25
+_POINTS = 20  # wrong words, which bring the score down to 1/e
+# Far less than MQM's own weight, since a false alarm is mostly taken for a major error.
+_MAJOR_EXTRA = 0.5
 _ROW_BITS = 32
 
 Lists: TypeAlias = pa.ListArray | pa.ChunkedArray
@@ -58,10 +59,10 @@ def word_severities(spans: Lists, mt_spans: Lists) -> NDArray[np.int8]:
 
 
 def sentence_scores(ok_prob: Lists, major_prob: Lists) -> NDArray[np.float32]:
-    """Each row's quality, from 0 to 1. As in MQM, errors add up, and a major one counts as five minor ones."""
+    """Each row's quality, from 0 to 1. As in MQM, errors add up, and a major one counts for more."""
     doubts, majors = 1 - np.asarray(pc.list_flatten(ok_prob)), np.asarray(pc.list_flatten(major_prob))
     owners, rows = _owners(ok_prob), len(ok_prob)
-    points = np.bincount(owners, doubts * (1 + 4 * majors), rows)
+    points = np.bincount(owners, doubts * (1 + _MAJOR_EXTRA * majors), rows)
     # A short translation has few points even when all of it is wrong.
     wrong = np.bincount(owners, doubts**2, rows) / np.bincount(owners, minlength=rows).clip(1)
     return np.asarray(np.exp(-points / _POINTS) * (1 - wrong**2), np.float32)
