@@ -126,10 +126,9 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         sets = Sets(options.data, options.cache or Path(scratch))
-        start = fit.harm(sets) | fit.probe(sets)
         if options.write:
-            save_file(fit.tags(sets, start), SHIPPED)
-        fits = [fit.tags(sets, start, held) for held in range(3)]
+            save_file(fit.parameters(sets), SHIPPED)
+        fits = [fit.parameters(sets, held) for held in range(3)]
         for part in options.parts:
             parts[part](sets, fits, options.check)
 

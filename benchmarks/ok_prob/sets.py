@@ -26,13 +26,14 @@ from wordqe.workers.text.words import Splitter
 ENCODERS = {
     "XLM-R": ("FacebookAI/xlm-roberta-base", 8),
     "MiniLM": ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 4),
+    "weak": ("FacebookAI/xlm-roberta-base", 1),
     "mBERT": ("google-bert/bert-base-multilingual-cased", 8),
 }
 WRITTEN = Path(__file__).parents[1] / "data"
 # The first segments of the second and third talks. The two TED sets share their first two talks.
 _TALKS = {"en-de": (218, 249), "zh-en": (353, 513)}
 _TRANSLATIONS = {(2020, "en-de"): 3, (2020, "zh-en"): 2, (2021, "en-de"): 4, (2021, "zh-en"): 4}
-_PLANTED_ROWS = 2500
+_PLANTED_ROWS = {"en-de": 2500, "zh-en": 2500, "et-en": 1500}
 _SOUND = -1.7  # MQM points: a translation with a minor error or two at most
 
 
@@ -89,8 +90,7 @@ class Sets:
 
     def edited(self, pair):
         """MLQE-PE's training set. Its only reference is the post-edit, which gives the tags away, so it gets none."""
-        sentences = read_tagged(self.data / "mlqe-pe" / "train" / f"{pair}-train.tar.gz")
-        return [replace(one, words=one.words | {"ref": ["."]}) for one in sentences]
+        return [replace(one, words=one.words | {"ref": ["."]}) for one in self._edited(pair)]
 
     def news20(self, pair, year=2020):
         machines = [one for one in self._ratings(year, pair) if not one.human]
@@ -100,20 +100,24 @@ class Sets:
         return self.news20(pair, 2021)
 
     def planted(self, pair):
-        """Translations that the raters of 2020 found sound, spoilt by rule."""
-        by_source = defaultdict(lambda: defaultdict(list))
-        for one in self._ratings(2020, pair):
-            by_source[one.group][tuple(one.words["mt"])].append(one)
-        firsts = [next(iter(texts.values()))[0].words for texts in by_source.values()]
-        plant, draw = Planter([(words["src"], words["mt"]) for words in firsts], pair[3:]), random.Random(0)
-        sound = defaultdict(list)
-        for texts in by_source.values():
-            for mt, ratings in texts.items():
-                if np.mean([one.given_score for one in ratings]) >= _SOUND and 3 < len(mt) <= 40:
-                    sound[tuple(ratings[0].words["src"])].append(ratings[0].words)
-        made, sources = [], [*sound.values()]
-        for number in range(_PLANTED_ROWS):
-            words = draw.choice(sources[number % len(sources)])
+        """Sound translations, spoilt by rule: et-en's second references, or those that the raters of 2020 passed."""
+        if pair == "et-en":
+            sound = [[{"src": w["src"], "mt": w["ref2"], "ref": w["ref"]}] for w in (o.words for o in self.mlqe(pair))]
+            corpus = [(one.words["src"], one.words["ref"]) for one in self._edited(pair)]
+        else:
+            by_source = defaultdict(lambda: defaultdict(list))
+            for one in self._ratings(2020, pair):
+                by_source[one.group][tuple(one.words["mt"])].append(one)
+            firsts = [next(iter(texts.values()))[0].words for texts in by_source.values()]
+            corpus, passed = [(words["src"], words["mt"]) for words in firsts], defaultdict(list)
+            for texts in by_source.values():
+                for mt, ratings in texts.items():
+                    if np.mean([one.given_score for one in ratings]) >= _SOUND and 3 < len(mt) <= 40:
+                        passed[tuple(ratings[0].words["src"])].append(ratings[0].words)
+            sound = [*passed.values()]
+        made, plant, draw = [], Planter(corpus, pair[3:]), random.Random(0)
+        for number in range(_PLANTED_ROWS[pair]):
+            words = draw.choice(sound[number % len(sound)])
             mt, ok, _ = plant(words["src"], words["mt"], draw.choice([1, 2, 2, 3]))
             ref = words["mt"] if draw.random() < 0.1 else draw.choice(_references(words))
             made.append(_known("planted", words["src"], mt, ref, ok))
@@ -142,6 +146,9 @@ class Sets:
                 made[mt] = replace(one, document=edit.get("document", edit["src"]))
         return [*made.values()]
 
+    def _edited(self, pair):
+        return read_tagged(self.data / "mlqe-pe" / "train" / f"{pair}-train.tar.gz")
+
     @staticmethod
     def _key(one):
         return one.system, one.document, one.id.rpartition("/")[2]
@@ -164,7 +171,7 @@ def folds(name, sentences):
     """Each sentence's third: by its talk, its document or its source. It is -1 in a set that is never scored."""
     if name.startswith(("news21", "critical", "numbers")):
         return np.array([checksum(one.document) % 3 for one in sentences])
-    if not name.startswith(("mlqe", "ted")):
+    if not name.startswith(("mlqe", "ted", "planted et-en")):
         return np.full(len(sentences), -1)
     if name.startswith("ted"):
         return np.searchsorted(_TALKS[name[-5:]], [int(one.group) for one in sentences], side="right")

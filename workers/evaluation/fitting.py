@@ -15,14 +15,14 @@ from .examples import Examples, View
 from .scores import Tags
 
 NETWORKS = 4
-_WIDTH, _PROBE_WIDTH = 24, 4
-_STEPS, _REFIT_STEPS = 800, 300
+_WIDTH, _PROBE_WIDTH = 24, 8
+_STEPS, _REFIT_STEPS = 2000, 300
 _BATCH = 24  # rows, of each of the two lessons in a step
 _RATE, _REFIT_RATE = 5e-3, 2e-3
 _NOISE = 0.3  # on the standardized evidence
 # The deviation to which a probe's input is scaled. It is small, so that a probe learns slowly.
 _PROBE_SPREAD = 0.12
-_MADE_UP_SHARE = 0.05
+_MADE_UP_SHARE = 0.08
 _WITHOUT = 0.15  # the share of rows that teach the networks to do without the pair's offset, and so for the probe
 
 

@@ -9,11 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .words import base_language
+from .words import base_language, in_unspaced_script
 
 LISTS = Path(__file__).with_name("meanings.toml")
 _LONGEST_ENDING, _LONGEST_NUMBER = 4, 30
-_SHORTEST_STEM, _SHORTEST_NUMBER_STEM = 3, 5  # bytes
+_SHORTEST_STEM = 3  # bytes
+_SHORTEST_NUMBER_STEM = 5  # letters
 _THOUSANDS = re.compile(r"(?<=\d)[.,'’](?=\d{3}(?!\d))")
 _DIGITS = re.compile(r"\d+")
 
@@ -99,17 +100,26 @@ def _calendar_and_numbers(lang: str, counted: list[str]) -> dict[str, Meaning]:
     def spelt(pattern: str, value: Any) -> str:
         return MessageFormat(f"{{x,{pattern}}}", lang).format({"x": value}).replace("\xad", "")
 
-    found = {}
+    found: dict[str, Meaning] = {}
+
+    def add(word: str, number: int) -> None:
+        # A longer word may be inflected, or joined to what it counts.
+        long = len(word) >= (2 if in_unspaced_script(word) else _SHORTEST_NUMBER_STEM)
+        found.setdefault(word + "*" * long, Meaning(Topic.NUMBER, str(number)))
+
     # "One" is left out, since most languages use it as an article or a pronoun.
     for number in range(2, 100):
         found |= {spelt("spellout", number) + ending: Meaning(Topic.NUMBER, str(number)) for ending in counted}
         for pattern in "spellout", "spellout,%spellout-ordinal":
-            word = spelt(pattern, number)
-            # A longer one may be inflected, or joined to what it counts.
-            found[word + "*" * (len(word.encode()) >= _SHORTEST_NUMBER_STEM)] = Meaning(Topic.NUMBER, str(number))
+            add(spelt(pattern, number), number)
     for number in 100, 1000, 10**6, 10**9, 10**12:
-        for count in 1, 2, 5:
-            found.setdefault(spelt("spellout", count * number).split()[-1].lower(), Meaning(Topic.NUMBER, str(number)))
+        for count in range(1, 10):
+            *before, word = spelt("spellout", count * number).lower().split()
+            if not before:
+                add(word, count * number)
+            # The unit alone, as in "hundreds".
+            if (unit := word.removeprefix(spelt("spellout", count))) != word or before:
+                add(unit, number)
     for month in range(1, 13):
         for pattern in "date,MMMM", "date,LLLL":
             found[spelt(pattern, datetime(2001, month, 15, 12))] = Meaning(Topic.NUMBER, str(month))

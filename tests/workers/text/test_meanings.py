@@ -13,7 +13,8 @@ def meaning(text):
 @pytest.mark.parametrize(
     "same",
     [
-        "en:1,000 de:1.000 en:1000 en:thousand zh:一千",
+        "en:1,000 de:1.000 en:1000 en:thousand zh:一千 en:thousands de:Tausende",
+        "en:200 de:zweihundert es:doscientos zh:二百",
         "en:1.50 de:1,5",
         "en:09:00 de:9 hi:९ en:nine de:neun en:9th en:September zh:9月 ru:сентября",
         "en:21 en:twenty-one de:einundzwanzig",
@@ -40,6 +41,8 @@ def test_words_that_contradict(two):
     assert one.value != other.value
 
 
-@pytest.mark.parametrize("word", ["en:table", "en:not-for-profit", "en:one", "en:may", "en:²", "xx:nicht", "en:*"])
+@pytest.mark.parametrize(
+    "word", ["en:table", "en:not-for-profit", "ru:стоит", "en:one", "en:may", "en:²", "xx:nicht", "en:*"]
+)
 def test_other_words_have_no_meaning(word):
     assert meaning(word) == NO_MEANING

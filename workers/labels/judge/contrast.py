@@ -10,6 +10,7 @@ from .traits import CAPITAL, FIGURES, HEAD, SCRIPT, SIZE, STEM, TOPIC, VALUE, WO
 # The last features rest on word lists, which a language may lack: those of negation and gender, then of opposites.
 OF_A_TOPIC = 8
 LISTED = 3 + 3 * OF_A_TOPIC
+IS_NUMBER = -LISTED - OF_A_TOPIC  # the feature that says so
 
 
 class Contrast:
