@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from wordqe.schemas.columns import DATA
-from wordqe.workers.labels.spans import MAJOR, MINOR, OK, error_spans, with_spans, word_severities
+from wordqe.workers.labels.spans import MAJOR, MINOR, OK, error_spans, sentence_scores, with_spans, word_severities
 
 
 def words(*counts):
@@ -57,6 +57,15 @@ def test_rows_without_spans_get_them_from_ok_prob():
     rows = pa.table({"mt_spans": words(4, 1), "ok_prob": [[0.5, 0.9, 0.2, 0.4], [0.75]]})
     made = with_spans(rows)
     assert made["error_spans"].combine_chunks() == spans([(0, 3, "minor"), (8, 15, "major")], [])
-    assert made["score"].to_pylist() == [0.5, 0.75]
+    # Doubts of 2 in all, and 0.6 more that is major; then a quarter of a word.
+    assert made["score"].to_pylist() == pytest.approx([np.exp(-2.3 / 20) * (1 - 0.315**2), np.exp(-0.0125) * 255 / 256])
     assert with_spans(made.drop_columns("ok_prob"))["score"] == made["score"]
     assert len(with_spans(rows[:0])) == 0
+
+
+def test_the_score_falls_with_more_and_worse_errors_and_is_0_where_all_is_wrong():
+    oks = [[1.0] * 9, [0.0] + [1.0] * 8, [0.0] + [1.0] * 8, [0.0] * 3 + [1.0] * 6, [0.0]]
+    majors = [[float(row == 2)] * len(each) for row, each in enumerate(oks)]
+    scores = sentence_scores(pa.array(oks), pa.array(majors))
+    assert (scores[0], scores[-1]) == (1, 0)
+    assert (np.diff(scores) < 0).all()
