@@ -101,12 +101,9 @@ class Estimator(nn.Module):
         self.longest = position_count(config)
         if self.traits:
             with hub.loading(model.name):
-                # A model from before format 2 has no weights for these.
-                new = {
-                    name: each
-                    for name, each in self.heads.state_dict().items()
-                    if name.startswith(("majors", "scores"))
-                }
+                # A model from before format 2 has no weights for these, and says that it hasn't learnt them.
+                unlearnt = tuple(name for name in ("majors", "scores") if not getattr(self.traits, name))
+                new = {name: each for name, each in self.heads.state_dict().items() if name.startswith(unlearnt)}
                 self.heads.load_state_dict(new | read_tensors(Path(model.name, WEIGHTS), HEADS))
 
     def forward(self, batch: FrameBatch) -> Logits:

@@ -127,7 +127,9 @@ def test_a_sentence_model_must_have_its_modules_whole(tiny_labse, tmp_path):
             ShardWorker().scorer(tiny_settings(similarity=model))
 
 
-def test_a_trained_model_must_have_its_heads(tagger, tmp_path):
-    head = next(name for name in load_file(tagger / "model.safetensors") if name.startswith("wordqe."))
-    with pytest.raises(WordqeError, match="Missing key"):
-        Estimator(changed(tagger, tmp_path, lambda weights: weights.pop(head)))
+@pytest.mark.parametrize("head", ["tags", "majors", "scores"])
+def test_a_trained_model_must_have_the_heads_that_it_has_learnt(tagger, tmp_path, head):
+    estimator = Estimator(Model(name=str(tagger)))
+    estimator.save(whole := tmp_path / "whole", estimator.traits.model_copy(update={"majors": True, "scores": True}))
+    with pytest.raises(WordqeError, match=f'Missing key.*"{head}.bias"'):
+        Estimator(changed(whole, tmp_path, lambda weights: weights.pop(f"wordqe.{head}.bias")))
