@@ -54,6 +54,12 @@ class Fingerprint(Options):
         return Settings(**values, src_lang=source, tgt_lang=target)
 
 
+def place_in_file(starts: list[tuple[int, int]], line: int) -> str:
+    """Where a user finds the row with this `line`: the file's own line, if an input's `starts` tell it."""
+    first, there = max((start for start in starts if start[0] <= line), default=(0, 0))
+    return f"line {there + line - first}" if there else f"row {line} of its data"
+
+
 class InputRecord(BaseModel):
     """Rows of one input. An input has a further record each time its `limit` or `sample` is raised."""
 
@@ -75,11 +81,6 @@ class InputRecord(BaseModel):
     @property
     def licence_key(self) -> str:
         return f"input {self.origin}"
-
-    def file_line(self, line: int) -> int | None:
-        """The line of the file on which the row with this `line` starts, if that was recorded."""
-        first, there = max((start for start in self.starts if start[0] <= line), default=(0, 0))
-        return there + line - first if there else None
 
     def shard_count(self, shard_size: int) -> int:
         return len(self.cuts) or -(-self.rows // shard_size)

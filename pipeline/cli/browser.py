@@ -44,7 +44,7 @@ def report(
 
 @app.command()
 def page(
-    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS.jsonl", help="The output of `wordqe predict`.")],
+    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="The output of `wordqe predict`.")],
     out: Annotated[Path, flag("The page to write.", "FILE.html")],
     pair: Annotated[str | None, flag("The languages of rows that name none, as in en-ar.", "SRC-TGT")] = None,
 ) -> None:

@@ -90,14 +90,14 @@ def predict(
             check_not_input(target, file)
 
     def completed(rows: Translations) -> Iterator[dict[str, Any]]:
-        for fault, record in zip(rows.faults, islice(records, len(rows.faults)), strict=True):
+        for at, (fault, record) in enumerate(zip(rows.faults, islice(records, len(rows.faults)), strict=True)):
             if fault:
                 record = {key: record[key] for key in ("line", "pair", "src", "mt") if key in record} | {"error": fault}
             if "error" in record:
-                tell(f"line {record['line']}: {record['error']}")
+                tell(f"{as_given(rows.where(at))}: {record['error']}")
             yield record
 
-    with saved_pipes(files or [STANDARD_INPUT]) as saved:
+    with saved_pipes(files or [STANDARD_INPUT]) as (saved, as_given):
         corpus = settle(Corpus, context.params | {"files": saved})
         if not (pretokenized := pretokenized or is_mlqe(corpus)) and not pair:
             raise WordqeError("give --pair, by which the words are split, or --pretokenized")

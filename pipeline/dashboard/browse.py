@@ -5,7 +5,8 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import lru_cache, reduce
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache, reduce
 from itertools import takewhile
 from operator import and_
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...workers.dataset.store import in_threads
 from .phrases import Phrase
 from .query import KEPT, REJECTED, Query
 from .shard_files import Folder, ShardFile
@@ -163,8 +163,13 @@ def _in_rounds(action: Callable[[ShardFile], _T], files: Sequence[ShardFile]) ->
 
 
 def _each(action: Callable[[ShardFile], _T], files: Sequence[ShardFile]) -> list[_T]:
-    # On a disk, more threads than cores would only take memory.
-    return in_threads(action, files, min(8, os.cpu_count() or 1) if files and files[0].folder.store.local else 8)
+    return [*_readers(files[0].folder.store.local).map(action, files)] if files else []
+
+
+@cache
+def _readers(local: bool) -> ThreadPoolExecutor:
+    """They last, since a new thread maps its memory anew. On a disk, more than the cores would only take memory."""
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1) if local else 8)
 
 
 def _paged(number: int, rows: int) -> tuple[int, int]:

@@ -13,12 +13,13 @@ import pyarrow.parquet as pq
 
 from ...schemas.columns import with_columns
 from ...schemas.errors import WordqeError
-from ...schemas.manifest import Commit, Manifest, Shard
+from ...schemas.manifest import Commit, Manifest, Shard, place_in_file
 from ...workers.dataset.reader import up_to_date
 from ...workers.dataset.store import Store
 from ...workers.labels.spans import with_spans
 
 _UNSHOWN = ("src_words", "mt_words", "src_lang", "tgt_lang")
+_BATCH_ROWS = 16_384
 _GRADES = {"score", "error_spans", "major"}
 
 
@@ -57,7 +58,7 @@ class ShardFile:
         if graded := not _GRADES.isdisjoint(columns) and self.is_ungraded:
             wanted |= {"ok_prob", "mt_spans"}
         with self.opened() as file:
-            for batch in file.iter_batches(16_384, columns=[*wanted, "line"], use_threads=False):
+            for batch in file.iter_batches(_BATCH_ROWS, columns=[*wanted, "line"], use_threads=False):
                 rows = self._up_to_date(batch, graded)
                 added = {"major": _has_major(rows["error_spans"])} if "major" in columns else {}
                 yield with_columns(rows, row=pa.array(np.arange(done, done := done + len(rows))), **added)
@@ -74,9 +75,9 @@ class ShardFile:
                     break
         return found
 
-    def file_line(self, line: int) -> int | None:
+    def place_of(self, line: int) -> str:
         records = reversed(self.folder.manifest.pairs[self.shard.pair].inputs)
-        return next(one for one in records if one.name == self.shard.input).file_line(line)
+        return place_in_file(next(one.starts for one in records if one.name == self.shard.input), line)
 
     def may_hold(self, line: int) -> bool:
         """Whether the line is within the range that the file's footer gives."""
@@ -99,8 +100,9 @@ class ShardFile:
             raise damage
         try:
             with source:
-                # With a buffer, a shard of a million rows is never in memory whole.
-                file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False, buffer_size=4 << 20)
+                # With a buffer, a shard of a million rows is never in memory whole. A small one is faster without.
+                buffer = 4 << 20 if self.size > _BATCH_ROWS else 0
+                file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False, buffer_size=buffer)
                 if file.metadata.num_rows != self.size:
                     raise damage
                 yield file

@@ -8,12 +8,14 @@ import pyarrow as pa
 from ...schemas.columns import FURTHER_REFS, Reason
 from ...schemas.errors import WordqeError
 from ...schemas.inputs import Corpus
+from ...schemas.manifest import place_in_file
 from ...schemas.parsing.languages import parse_pair
 from . import check_languages, open_rows, portions, read_exclusions, shards, survey
 from .cleaning import FAULTS, read_rows
 from .formats.columns.kept import kept_name
 from .grouping import is_mlqe as is_mlqe
 from .reading import SRC_MT, SRC_REF_MT
+from .surveying import Input
 
 _CHUNK_ROWS, _TAGGED_ROWS = 100_000, 4096
 _UNREADABLE = {
@@ -38,6 +40,11 @@ class Translations(NamedTuple):
     texts: list[tuple[str, ...]]  # each one's source, MT and any references
     faults: list[str | None]  # why it can't be read, if so
     kept: pa.Table
+    input: Input
+    lines: list[int]
+
+    def where(self, at: int) -> str:
+        return f"{self.input.reading}, {place_in_file(self.input.starts, self.lines[at])}"
 
 
 def translated(
@@ -54,7 +61,7 @@ def translated(
     # Among the inputs of `label`, that name is ours.
     own = [*carried.names, *["system"] * (referenced and "system" in corpus.keep)]
     names = [kept_name(name, [*taken, *own]) if name in taken else name for name in own]
-    for table in (table for one in inputs for table in read_rows(one.reading, one.limit)):
+    for one, table in ((one, table) for one in inputs for table in read_rows(one.reading, one.limit)):
         for rows in (table[at : at + _TAGGED_ROWS] for at in range(0, len(table), _TAGGED_ROWS)):
             texts = [*zip(*rows.select(["src", "mt", *["ref"] * referenced]).to_pydict().values(), strict=True)]
             further = rows[FURTHER_REFS.name].to_pylist() if referenced else [()] * len(rows)
@@ -62,4 +69,6 @@ def translated(
                 [(*row, *more) for row, more in zip(texts, further, strict=True)],
                 [*map(_UNREADABLE.get, rows["fault"].to_pylist())],
                 rows.select(own).rename_columns(names),
+                one,
+                rows["line"].to_pylist(),
             )

@@ -5,6 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
+from ...schemas.manifest import place_in_file
 from ..ingest import Input, Row
 
 Score = Callable[[list[str], list[str]], Sequence[float]]
@@ -38,7 +39,7 @@ def check_shift(one: Input, score: Score) -> str | None:
 
 
 def _where(one: Input, stretch: list[list[Row]]) -> str:
-    return f"{one.reading}, from about line {stretch[0][0].line:,}"
+    return f"{one.reading}, from about {place_in_file(one.starts, stretch[0][0].line)}"
 
 
 def _offset(run: list[Row], score: Score) -> int:

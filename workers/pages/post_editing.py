@@ -1,6 +1,7 @@
 """A page for post-editors. It holds its rows as data, and its script draws a few of them at a time."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -41,8 +42,8 @@ def write_page(
 def _record(row: Prediction | Untagged, languages: Sequence[str | None]) -> tuple[dict[str, Any], list[Any]]:
     """What the script needs to find the row, and the details that it needs to draw it."""
     texts = [row.src, row.mt] if isinstance(row, Prediction) else [shortened(text or "") for text in (row.src, row.mt)]
-    kept = [(name, value) for name, value in (row.model_extra or {}).items() if isinstance(value, str | int | float)]
-    notes = [shortened(f"{name} {value}", 80) for name, value in kept[:_MOST_NOTES] if value != ""]
+    kept = [(name, value) for name, value in (row.model_extra or {}).items() if _is_shown(value)]
+    notes = [shortened(f"{name} {value}", 80) for name, value in kept[:_MOST_NOTES]]
     record = {"line": row.line, "texts": texts, "notes": notes}
     sides = [[language or "", direction(text, language)] for text, language in zip(texts, languages, strict=True)]
     if isinstance(row, Untagged):
@@ -70,6 +71,10 @@ def _record(row: Prediction | Untagged, languages: Sequence[str | None]) -> tupl
     work = sum(len(edit.mt or edit.source) or 1 for edit in found) if row.mt_words else len(row.src_words)
     record |= {"work": work, "major": "m" in marks[1], "score": row.score and round(row.score, 5)}
     return record, [sides, [_lengths(row.src_spans), _lengths(row.mt_spans)], marks, gaps, links, advice]
+
+
+def _is_shown(kept: object) -> bool:
+    return math.isfinite(kept) if isinstance(kept, float) else kept != "" and not isinstance(kept, list | dict | None)
 
 
 def _lengths(spans: Sequence[Span]) -> list[int]:

@@ -5,11 +5,13 @@ import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, ValidationError, model_validator
 
 from ...schemas.errors import WordqeError
+from ..evaluation.formats.records import parquet_records
 
 MAX_ROWS = 20_000
 # `predict` repeats in an error row two texts of up to 4 MiB each, and JSON may spell a byte in six.
@@ -77,19 +79,12 @@ class Prediction(PredictedRow):
 
 
 def read_predictions(path: str | os.PathLike[str]) -> Iterator[Prediction | Untagged]:
-    """Reads and checks the JSON Lines of `wordqe predict`. It raises at the first row that a page can't hold."""
+    """Reads and checks the JSON Lines or Parquet of `wordqe predict`. It raises at a row that a page can't hold."""
     count = 0
-    try:
-        with open(path, "rb") as file:
-            for number, line in enumerate(iter(partial(file.readline, _LONGEST_RECORD + 1), b""), 1):
-                where = f"{os.fspath(path)}, line {number}"
-                if (row := _parsed(line, where)) is None:
-                    continue
-                if (count := count + 1) > MAX_ROWS:
-                    raise WordqeError(f"{where}: a page holds at most {MAX_ROWS:,} rows; split the file")
-                yield checked(row, where)
-    except OSError as error:
-        raise WordqeError(f"{os.fspath(path)}: can't read it: {error.strerror}") from None
+    for count, (where, row) in enumerate(_records(path), 1):
+        if count > MAX_ROWS:
+            raise WordqeError(f"{where}: a page holds at most {MAX_ROWS:,} rows; split the file")
+        yield checked(row, where)
     if not count:
         raise WordqeError(f"{os.fspath(path)}: holds no rows; give the output of `wordqe predict`")
 
@@ -105,9 +100,20 @@ def checked(row: Mapping[str, Any], where: str) -> Prediction | Untagged:
         raise WordqeError(f"{where}: {cause}; give rows as `wordqe predict` writes them") from None
 
 
+def _records(path: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    try:
+        with open(path, "rb") as file:
+            if file.peek(4).startswith(b"PAR1"):
+                yield from parquet_records(Path(path))
+                return
+            for number, line in enumerate(iter(partial(file.readline, _LONGEST_RECORD + 1), b""), 1):
+                if (row := _parsed(line, where := f"{os.fspath(path)}, line {number}")) is not None:
+                    yield where, row
+    except OSError as error:
+        raise WordqeError(f"{os.fspath(path)}: can't read it: {error.strerror}") from None
+
+
 def _parsed(line: bytes, where: str) -> dict[str, Any] | None:
-    if line.startswith(b"PAR1"):
-        raise WordqeError(f"{where}: this is Parquet; have `wordqe predict` write JSON Lines")
     if len(line) > _LONGEST_RECORD:
         raise WordqeError(f"{where}: longer than {_LONGEST_RECORD >> 20} MiB; give JSON Lines, one sentence on each")
     try:

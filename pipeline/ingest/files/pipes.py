@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,20 +17,23 @@ _ENDINGS = {b"PAR1": ".parquet", b'{"': ".jsonl"}
 
 
 @contextmanager
-def saved_pipes(urls: Sequence[str]) -> Iterator[list[str]]:
-    """Yields the inputs with a file in place of each pipe. Errors still name the pipe."""
+def saved_pipes(urls: Sequence[str]) -> Iterator[tuple[list[str], Callable[[str], str]]]:
+    """Yields the inputs with a file in place of each pipe, and what makes a message name the pipes, as errors do."""
     if urls.count(STANDARD_INPUT) > 1:
         raise WordqeError("standard input can be only one of the inputs")
     with TemporaryDirectory() as scratch:
         pipes = (url for url in urls if url == STANDARD_INPUT or (os.path.exists(url) and Path(url).is_fifo()))
         copies = {url: _saved(url, Path(scratch, f"pipe-{at}-"), len(urls) == 1) for at, url in enumerate(pipes)}
-        try:
-            yield [copies.get(url, url) for url in urls]
-        except WordqeError as error:
-            message = str(error)
+
+        def as_given(message: str) -> str:
             for url, copy in copies.items():
                 message = message.replace(copy, "standard input" if url == STANDARD_INPUT else url)
-            raise WordqeError(message) from None
+            return message
+
+        try:
+            yield [copies.get(url, url) for url in urls], as_given
+        except WordqeError as error:
+            raise WordqeError(as_given(str(error))) from None
 
 
 def _saved(url: str, copy: Path, is_table: bool) -> str:

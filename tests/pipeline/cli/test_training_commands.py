@@ -86,6 +86,17 @@ def test_predict_reads_standard_input(tagger, tmp_path, command, monkeypatch, ki
     assert (status, output, "standard input" in errors) == (1, "", True)
 
 
+def test_a_row_without_tags_is_named_by_its_own_file_and_line(tagger, tmp_path, command, monkeypatch):
+    (tmp_path / "a.csv").write_text('src,mt\n\n"my\ndog",Hund\n,Baum\n')
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"src\tmt\ndog\tHund\n\tBaum\n")))
+    _, output, errors = command("predict", tagger, tmp_path / "a.csv", "-", "--pair", "en-de")
+    assert [one["line"] for one in records(output) if "error" in one] == [2, 4]
+    assert re.findall(r"(a\.csv|standard input), (.*): the source is empty", errors) == [
+        ("a.csv", "line 5"),
+        ("standard input", "line 3"),
+    ]
+
+
 def test_a_threshold_moves_the_tags_and_spans_of_mt_words(tagger, tmp_path, command):
     (tmp_path / "a.tsv").write_text("my red dog\tmein blaue Hund\n")
 
@@ -114,6 +125,11 @@ def test_parquet_holds_what_json_does_and_both_keep_columns(tagger, tmp_path, co
     rows = table.drop_columns(["input_tags", "when", "weight"]).to_pylist()
     assert [{key: value for key, value in row.items() if value is not None} for row in rows] == found
     assert "is the input" in command(*given, "--out", tmp_path / "a.parquet")[2]
+    pages = {
+        command("page", tmp_path / name, "--out", out := tmp_path / "b.html")[0] or out.read_text()
+        for name in ("b.jsonl", "b.parquet")
+    }
+    assert ["when 1970-01-01 00:00:00.000000001" in page for page in pages] == [True]
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,16 @@ import html
 import json
 import random
 import re
+import shutil
 import unicodedata
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
@@ -19,11 +21,10 @@ from tests import browser
 from tests.browser import SCRIPT
 from tests.pipeline.dashboard.test_dashboard import labelled
 from tests.rig import ROOT, s3_server
-from wordqe.pipeline.dashboard import browse
-from wordqe.pipeline.dashboard.phrases import Phrase
+from wordqe.pipeline.dashboard import browse, phrases
 from wordqe.pipeline.dashboard.server import application
 from wordqe.pipeline.derive import derive
-from wordqe.schemas.columns import DATA, REJECTS
+from wordqe.schemas.columns import DATA, REJECTS, with_columns
 from wordqe.schemas.manifest import Commit, Fingerprint, InputRecord, Manifest, PairRecord
 from wordqe.workers.dataset import parts
 from wordqe.workers.dataset.reader import DatasetReader
@@ -170,12 +171,16 @@ def test_an_object_store_is_searched_where_it_lies():
         assert "part-00001.parquet is missing" in client.get("/rows?q=dog").text
 
 
-def test_format_1_is_searched_by_what_its_ok_prob_gives():
-    folder = ROOT / "tests" / "earlier" / "0.2.0" / "complete"
-    rows, client = with_spans(DatasetReader(folder).whole("en-de")).to_pylist(), application(folder).test_client()
-    rows = [row | {"reason": None} for row in rows]
-    assert found(client, sort="score", system=rows[0]["system"]) == expected(sort="score", rows=rows)
-    assert found(client, major="on") == expected(lambda row: "major" in str(row["error_spans"]), rows=rows)
+def test_format_1_is_searched_by_what_its_ok_prob_gives(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "earlier" / "0.2.0" / "complete", tmp_path / "old")
+    # Its own rows have no major error.
+    part = pq.ParquetFile(path := folder / "data" / "pair=en-de" / "part-00001.parquet").read()
+    chances = [[0.1 * (at % 5)] * len(words) for at, words in enumerate(part["mt_words"].to_pylist())]
+    pq.write_table(with_columns(part, ok_prob=pa.array(chances, part["ok_prob"].type)), path)
+    rows = with_spans(pq.read_table(folder / "data")).to_pylist()
+    rows, client = [row | {"reason": None} for row in rows], application(folder).test_client()
+    assert found(client, sort="score", system="./m2m100 beam 5") == expected(sort="score", rows=rows)
+    assert found(client, major="on") == expected(lambda row: "major" in str(row["error_spans"]), rows=rows) != []
 
 
 def test_a_derived_dataset_is_searched_in_both_its_splits(tmp_path):
@@ -203,10 +208,13 @@ LETTERS = st.text("aAsSßkKéÉσςΣяЯрР猫 .", max_size=12)
 
 
 @given(st.lists(st.none() | LETTERS, min_size=1), LETTERS.filter(bool), st.integers(0, 2))
+@example(["as", "s", None, "kA", "Ss", "ass"], "ASS", 1)  # It must not run on into the next text.
+@example(["Рa", "Ѡa", "Ѐa"], "рA", 0)  # All three have the bits that р and Р share.
 def test_a_phrase_is_found_where_arrow_alone_finds_it(texts, phrase, skipped):
     texts = pa.array(texts, pa.string())[skipped:]
     alone = pa.compute.match_substring(texts, phrase, ignore_case=True).fill_null(False)
-    assert np.array_equal(Phrase(phrase).within(texts), alone)
+    with mock.patch.object(phrases, "_BLOCK", 16):
+        assert np.array_equal(phrases.Phrase(phrase).within(texts), alone)
 
 
 @pytest.mark.slow

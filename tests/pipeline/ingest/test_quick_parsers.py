@@ -16,6 +16,7 @@ from wordqe.pipeline.ingest.grouping import find_readings
 from wordqe.pipeline.ingest.reading import Reading
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.inputs import Corpus
+from wordqe.schemas.manifest import place_in_file
 
 CELLS = [
     "a",
@@ -92,7 +93,7 @@ ROW = {"tsv": "Row {0}\tZeile {0}\n", "csv": 'Row {0},"Zeile{1}{0}"\n', "jsonl":
 
 def lines_by_record(paths, count, **options):
     [portion] = portions(survey([Corpus(files=paths, **options)], EN_DE))
-    return [portion.record.file_line(line) for line in range(1, count + 1)]
+    return [place_in_file(portion.record.starts, line) for line in range(1, count + 1)]
 
 
 @pytest.mark.parametrize(("kind", "top"), [("tsv", "A title\n\nen\tde\n"), ("csv", "\ufeffen,de\r\n"), ("jsonl", "\n")])
@@ -102,11 +103,11 @@ def test_a_record_knows_each_rows_line_in_the_file(tmp_path, kind, top, block):
     text = top + "".join(rows)
     with mock.patch.object(files, "BLOCK_BYTES", block):
         found = lines_by_record(save(tmp_path, {f"a.{kind}": text}), 300)
-    assert found == [number for number, line in enumerate(text.split("\n"), 1) if "Row " in line]
+    assert found == [f"line {number}" for number, line in enumerate(text.split("\n"), 1) if "Row " in line]
 
 
 def test_lines_after_a_header_and_past_too_many_blank_ones(tmp_path):
     aligned = save(tmp_path, {"a.en": "source\nOne\nTwo\n", "a.de": "target\nEins\nZwei\n"})
-    assert lines_by_record(aligned, 2, header=True) == [2, 3]
+    assert lines_by_record(aligned, 2, header=True) == ["line 2", "line 3"]
     spaced = save(tmp_path, {"a.tsv": "\n".join(map(ROW["tsv"].format, range(102)))})
-    assert lines_by_record(spaced, 102)[98:] == [197, 199, None, None]
+    assert lines_by_record(spaced, 102)[99:] == ["line 199", "row 101 of its data", "row 102 of its data"]

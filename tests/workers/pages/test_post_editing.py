@@ -4,6 +4,8 @@ import itertools
 import json
 import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect
 from typer.testing import CliRunner
@@ -130,7 +132,6 @@ def test_the_longest_error_row_of_predict_is_shown_in_short(tmp_path):
         (b"[" * 100_000, "one JSON object"),
         (b"\xff", "not UTF-8"),
         (b" " * 300_000, "longer than"),
-        (b"PAR1\x15", "Parquet"),
         ({"tags": ["OK"]}, "`tags` has 1 items where 7"),
         ({"tags": [0] * 7}, "`tags`: Input should be 'OK' or 'BAD'"),
         ({"ok_prob": [float("nan")] * 7}, "`ok_prob`"),
@@ -146,6 +147,15 @@ def test_a_malformed_row_is_named(tmp_path, monkeypatch, line, cause):
     line = line if isinstance(line, bytes) else json.dumps(CATS | line).encode()
     (path := tmp_path / "p.jsonl").write_bytes(b"\xef\xbb\xbf%s\r\n\r\n%s\n" % (json.dumps(CATS).encode(), line))
     with pytest.raises(WordqeError, match=f"p.jsonl, line 3: .*{cause}"):
+        list(read_predictions(path))
+
+
+def test_parquet_that_is_cut_short_or_not_of_predict_is_named(tmp_path):
+    pq.write_table(pa.Table.from_pylist([CATS, CATS | {"tags": ["OK"]}]), path := tmp_path / "p.parquet")
+    with pytest.raises(WordqeError, match="parquet, row 2: `tags` has 1 items"):
+        list(read_predictions(path))
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(WordqeError, match="parquet: can't read it as Parquet"):
         list(read_predictions(path))
 
 
@@ -270,6 +280,8 @@ def test_finding_the_work_in_a_long_file(tmp_path):
 
         page.get_by_label("Sort").select_option("work")
         assert shown()[:4] == [46, 67, 3, 1]
+        page.get_by_label("Sort").focus()
+        assert press("n") == ["row-46", "Delete"]
         page.get_by_label("Show").select_option("major")
         assert shown() == [67]
         page.go_back()

@@ -48,7 +48,7 @@ def _sentences(
     names = ("id", "input", "line", "src", "mt", "ref", "score", "system")
     cells = zip(*(rows[name].to_pylist() for name in names), strict=True)
     for at, ((src, mt, ref), (name, file, line, *texts, score, system)) in enumerate(zip(words, cells, strict=True)):
-        where = f"{place}, line {line} of {file}"
+        where = f"{place}, row {line} of {file}"
         found = [Sentence(where, {"mt": mt}, {"mt": tags[at]}) for tags, _ in tagged]
         for label, (_, soft), sentence in zip(labels, tagged, found, strict=True):
             if label == "ter_ok":

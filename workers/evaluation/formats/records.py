@@ -36,14 +36,22 @@ def json_records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def read_parquet(file: Path) -> Iterator[Sentence]:
+    return (sentence_of(record, where) for where, record in parquet_records(file))
+
+
+def parquet_records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """The Parquet of `predict`, in which a null stands for a key that JSON would lack."""
     try:
         with pq.ParquetFile(file) as parquet:
             if "ter_ok" in parquet.schema_arrow.names:
                 raise WordqeError(f"{file}: is a part of a dataset; give the folder that holds its manifest.json")
-            rows = (row for batch in parquet.iter_batches(1024) for row in batch.to_pylist())
+            # Python's own times can't hold nanoseconds.
+            schema = pa.schema(
+                one.with_type(pa.string()) if pa.types.is_temporal(one.type) else one for one in parquet.schema_arrow
+            )
+            rows = (row for batch in parquet.iter_batches(1024) for row in batch.cast(schema).to_pylist())
             for number, row in enumerate(rows, 1):
-                yield sentence_of({key: each for key, each in row.items() if each is not None}, f"{file}, row {number}")
+                yield f"{file}, row {number}", {key: each for key, each in row.items() if each is not None}
     except (OSError, pa.ArrowInvalid) as error:
         raise WordqeError(f"{file}: can't read it as Parquet: {error}") from None
 

@@ -195,7 +195,7 @@ addEventListener("click", ({ target }) => {
   document.querySelector(`[data-turn="${button.dataset.turn}"]`).focus();
 });
 addEventListener("keydown", event => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("[type=search], select")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("[type=search]")) return;
   // On a keyboard without Latin letters, the key's place counts.
   const letter = /^[a-z]$/i.test(event.key) ? event.key.toUpperCase() : event.code.replace("Key", "");
   if (letter === "N" || letter === "P") step(letter === "N" ? 1 : -1);
