@@ -4,6 +4,7 @@ Arrow's match that ignores case takes longer than reading the texts. So this com
 letter share, and asks Arrow only where other letters have those bits too.
 """
 
+import math
 import unicodedata
 
 import numpy as np
@@ -40,12 +41,10 @@ class _Form:
 
     def __init__(self, text: str) -> None:
         letters = [*map(_cases, text)]
-        masks = [~np.bitwise_or.reduce(cases ^ cases[0]) for cases in letters]
-        self.text, self.masks = text, np.concatenate(masks)
+        self.text, self.masks = text, ~np.concatenate([np.bitwise_or.reduce(cases ^ cases[0]) for cases in letters])
         self.values = np.concatenate([cases[0] for cases in letters]) & self.masks
-        self.is_exact = all(
-            len(a) == 1 << np.unpackbits(~b).sum(dtype=int) for a, b in zip(letters, masks, strict=True)
-        )
+        # Whether nothing but its own spellings has these bits.
+        self.is_exact = math.prod(map(len, letters)) == 2 ** int(np.unpackbits(~self.masks).sum())
 
     def places(self, data: _Bytes) -> _Places:
         """Where the bytes that follow have these bits. The rarest are compared first."""
@@ -76,9 +75,8 @@ class _Form:
 
 
 def _cases(letter: str) -> _Bytes:
-    """The bytes of each of its cases that is one letter of the same length."""
+    """The bytes of each of its cases that is a single letter of as many bytes."""
     at_words_end = f"a{letter.upper()}".lower()[1:]  # as Greek's ς
     cases = {letter, letter.lower(), letter.upper(), letter.casefold(), at_words_end}
-    return np.array(
-        [[*one.encode()] for one in cases if len(one) == 1 and len(one.encode()) == len(letter.encode())], np.uint8
-    )
+    spelled = [[*one.encode()] for one in cases if len(one) == 1]
+    return np.array([one for one in spelled if len(one) == len(letter.encode())], np.uint8)

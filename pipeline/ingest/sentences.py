@@ -61,7 +61,7 @@ def translated(
     # Among the inputs of `label`, that name is ours.
     own = [*carried.names, *["system"] * (referenced and "system" in corpus.keep)]
     names = [kept_name(name, [*taken, *own]) if name in taken else name for name in own]
-    for one, table in ((one, table) for one in inputs for table in read_rows(one.reading, one.limit)):
+    for given, table in ((one, table) for one in inputs for table in read_rows(one.reading, one.limit)):
         for rows in (table[at : at + _TAGGED_ROWS] for at in range(0, len(table), _TAGGED_ROWS)):
             texts = [*zip(*rows.select(["src", "mt", *["ref"] * referenced]).to_pydict().values(), strict=True)]
             further = rows[FURTHER_REFS.name].to_pylist() if referenced else [()] * len(rows)
@@ -69,6 +69,6 @@ def translated(
                 [(*row, *more) for row, more in zip(texts, further, strict=True)],
                 [*map(_UNREADABLE.get, rows["fault"].to_pylist())],
                 rows.select(own).rename_columns(names),
-                one,
+                given,
                 rows["line"].to_pylist(),
             )

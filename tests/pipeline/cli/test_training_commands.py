@@ -88,13 +88,12 @@ def test_predict_reads_standard_input(tagger, tmp_path, command, monkeypatch, ki
 
 def test_a_row_without_tags_is_named_by_its_own_file_and_line(tagger, tmp_path, command, monkeypatch):
     (tmp_path / "a.csv").write_text('src,mt\n\n"my\ndog",Hund\n,Baum\n')
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"src\tmt\ndog\tHund\n\tBaum\n")))
-    _, output, errors = command("predict", tagger, tmp_path / "a.csv", "-", "--pair", "en-de")
+    (tmp_path / "b.tsv").write_text(table := "src\tmt\ndog\tHund\n\tBaum\n")
+    _, output, errors = command("predict", tagger, tmp_path / "a.csv", tmp_path / "b.tsv", "--pair", "en-de")
     assert [one["line"] for one in records(output) if "error" in one] == [2, 4]
-    assert re.findall(r"(a\.csv|standard input), (.*): the source is empty", errors) == [
-        ("a.csv", "line 5"),
-        ("standard input", "line 3"),
-    ]
+    assert re.findall(r"(\w\.\wsv, .*): the source is empty", errors) == ["a.csv, line 5", "b.tsv, line 3"]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(table.encode())))
+    assert "standard input, line 3: the source is empty" in command("predict", tagger, "--pair", "en-de")[2]
 
 
 def test_a_threshold_moves_the_tags_and_spans_of_mt_words(tagger, tmp_path, command):

@@ -218,6 +218,7 @@ def test_rows_in_a_browser(folder):
         assert page.request.get(home + "rows", headers={"Host": "other.example"}).status == 400
         assert page.request.post(home).status == 405
         page.get_by_role("link", name="8,200,000 kept").click()
+        page.wait_for_url("**/rows?pair=en-de")
         german, arabic, chinese, hostile = page.locator("article").all()[:4]
         assert german.locator(".bad").all_text_contents() == ["Hund", "schläft"]
         assert german.locator(".shade4").all_text_contents() == ["Hund"]

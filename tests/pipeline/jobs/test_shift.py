@@ -34,7 +34,7 @@ def test_a_sound_or_merely_noisy_corpus_passes_cheaply(tmp_path):
     ("start", "stop", "shift", "message"),
     [
         (0, ROWS, 1, "line 1: the sides are shifted: a source's translation stands 1 line earlier"),
-        (1800, ROWS, -2, "line 1,825: the sides are shifted: a source's translation stands 2 lines later"),
+        (1800, ROWS, -2, "line 1825: the sides are shifted: a source's translation stands 2 lines later"),
         (640, 900, 1, "line 641: the sides are shifted"),
         (960, ROWS, 40, "line 961: the sides don't translate each other"),
     ],
