@@ -115,16 +115,18 @@ def _record(
 
 
 def _finished(store: Store, source: Store, pairs: dict[str, PairRecord]) -> Manifest | None:
-    """What the same command has written here before. Refuses a folder with anything else but its unfinished work."""
+    """What the same command has written here before, if it is sound. Refuses a folder with any other's files."""
     if f"{store.url}/".startswith(f"{source.url}/"):
         raise WordqeError(f"{store.url}: is the dataset itself, or inside it; choose a new folder beside it")
     if not (names := commits.own_names(store)) or store.read(commits.DERIVING) is not None:
         return None
     there = saved_manifest(store, MANIFEST)
     if isinstance(there, Manifest) and [*there.pairs] == [*pairs]:
-        steps = [[(one.fingerprint, one.derived) for one in each.values()] for each in (there.pairs, pairs)]
+        steps = [[(one.fingerprint.exclude, one.derived) for one in each.values()] for each in (there.pairs, pairs)]
         if steps[0] == steps[1]:
-            return there
+            stamps = commits.part_stamps(store)
+            made = [(shard, there.pairs[shard.pair].last(shard.number)) for shard in there.shards()]
+            return there if all(in_threads(lambda one: commits.is_intact(store, *one, stamps), made)) else None
     raise WordqeError(f"{store.url}: holds {names[0]!r}, and not this dataset; choose a new or empty folder")
 
 
@@ -135,8 +137,7 @@ def _write(dataset: DatasetReader, found: list[Fates], store: Store, manifest: M
     store.write(commits.DERIVING, b"")
     store.be_patient()
     with Lease(store, _log.info) as lease:
-        for path in (MANIFEST, commits.CARD):
-            store.remove(path)
+        store.remove(MANIFEST)
         for folder in (*commits.KINDS, VALIDATION_FOLDER):
             store.clear(folder)
         in_threads(rewrite, found, threads)

@@ -45,17 +45,20 @@ class Rewriter:
         if not (targets := self._targets.get(source := fates.shard)):
             return
         data, rejects = (parts.decode(self._dataset.part(source, kind), numbered=kind == "data") for kind in KINDS)
-        now = self._manifest.pairs[source.pair].fingerprint
+        pair = self._manifest.pairs[source.pair]
+        now = pair.fingerprint
         if now.threshold != self._dataset.manifest.pairs[source.pair].fingerprint.threshold:
             data = with_columns(data, ot_ok=tags_of(data, "ot_ok", now.threshold)[0].cast(data["ot_ok"].type))
         for target in targets:
             if target.shard.split == source.split:
-                piece = _where(data, fates.kept), _rejects(data, rejects, fates.codes, bool(now.translator))
+                piece = _where(data, fates.kept), _rejects(data, rejects, fates.codes, pair)
             else:
                 piece = data.take(np.flatnonzero(fates.codes == HELD_OUT)), rejects.schema.empty_table()
-            # The dictionary has the words of all the shard's rows, and must not bring in those of rows that are gone.
-            if target.sources > 1 or target.shard.split != source.split or DROPPED in fates.codes:
+            # Words of rows that are gone, such as a test set's, must not stay behind in the file's dictionary.
+            if target.sources > 1:
                 piece = piece[0].cast(parts.spelled(data.schema)), piece[1]
+            elif len(piece[0]) < len(data):
+                piece = parts.pruned(piece[0]), piece[1]
             with self._lock:
                 target.pieces[source.number] = piece
                 is_last = len(target.pieces) == target.sources
@@ -127,13 +130,15 @@ def _where(rows: pa.Table, wanted: NDArray[np.bool_]) -> pa.Table:
     return rows if wanted.all() else rows.filter(wanted)
 
 
-def _rejects(data: pa.Table, rejects: pa.Table, codes: NDArray[np.uint8], translated: bool) -> pa.Table:
+def _rejects(data: pa.Table, rejects: pa.Table, codes: NDArray[np.uint8], pair: PairRecord) -> pa.Table:
     """The rejects that stay and the new ones, which lose what a build would not have made of them."""
     data = with_columns(data, reason=pa.nulls(len(data), pa.string())).select(rejects.column_names)
     rows, found = pa.concat_tables([data, rejects]), [rejects.filter(codes[len(data) :] == STAYS)]
     for code, reason in _REASONS.items():
         new = rows.filter(codes == code)
-        unknown = {"mt", "system", *(["similarity"] if code == EXCLUDED else [])} if translated else set()
+        # In format 1, `system` could be a kept column.
+        made = {"mt", "system", *(["similarity"] if code == EXCLUDED else [])} - pair.carried.keys()
+        unknown = made if pair.fingerprint.translator else set()
         nulls = {one.name: pa.nulls(len(new), one.type) for one in new.schema if one.name in unknown}
         found.append(with_columns(new, reason=pa.repeat(reason, len(new)), **nulls))
     return pa.concat_tables(found).sort_by("line")

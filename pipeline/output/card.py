@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from ...schemas.columns import later_columns
+from ...schemas.columns import Reason, later_columns
 from ...schemas.manifest import VALIDATION_FOLDER, Derivation, Manifest, PairRecord
 from ...schemas.recipe import MODELS
 
@@ -75,6 +75,7 @@ def card(manifest: Manifest) -> str:
     languages = sorted({language for pair in manifest.pairs for language in pair.split("-")})
     state = "The build is complete." if manifest.complete else "**The build is not complete.** Rerun it to finish."
     held_out, first = manifest.rows_validation, next(iter(manifest.pairs), "default")
+    tested = Reason.EXCLUDED in manifest.rejects
     if manifest.is_derived:
         state = "It was derived from another dataset, by the steps under each pair."
     blocks = [
@@ -90,7 +91,9 @@ def card(manifest: Manifest) -> str:
         f"{state} Of {manifest.rows_in:,} input rows, {manifest.rows_kept - held_out:,} are in `data/`, "
         + (f"{held_out:,} are held out in `{VALIDATION_FOLDER}/`, " if held_out else "")
         + "and "
-        f"{sum(manifest.rejects.values()):,} are in `rejects/` with a reason.",
+        f"{sum(manifest.rejects.values()):,} are in `rejects/` with a reason."
+        + " **That folder holds sentences of test sets: don't train on it, or publish it.**"
+        * tested,
         "## Loading",
         "Each language pair is a configuration, and `default` has them all. "
         f"The splits are {'`train` and `validation`' if held_out else 'only `train`'}.",
@@ -114,8 +117,9 @@ def _configurations(manifest: Manifest) -> str:
     lines, pairs = [], {name: (f"pair={name}", pair) for name, pair in manifest.pairs.items() if pair.rows_kept}
     for name, (folder, counts) in {"default": ("*", manifest), **pairs}.items():
         lines += [f"- config_name: {name}", "  data_files:"]
+        rows = {"train": counts.rows_kept - counts.rows_validation, "validation": counts.rows_validation}
         for split, top in {"train": "data", "validation": VALIDATION_FOLDER}.items():
-            if split == "train" or counts.rows_validation:
+            if rows[split] or (split == "train" and not counts.rows_kept):
                 lines += [f"  - split: {split}", f"    path: {top}/{folder}/*.parquet"]
     return "".join(f"{line}\n" for line in lines)
 

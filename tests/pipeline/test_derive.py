@@ -282,12 +282,39 @@ def test_a_missing_or_damaged_file_is_named(original, tmp_path, content):
     assert not (tmp_path / "out" / "manifest.json").exists()
 
 
-def test_no_file_has_a_word_of_a_row_that_was_left_out(tmp_path):
+@pytest.mark.parametrize("choice", ["sample", "dev", "exclude", "min_similarity"])
+def test_no_file_has_a_word_of_a_row_that_it_lacks(tmp_path, choice):
     derive(EARLIER / "0.2.0/complete", tmp_path / "a", input="b.tsv")  # With today's dictionaries.
-    derive(tmp_path / "a", tmp_path / "b", sample=2, dev=1)
+    first, second = sorted(rows(tmp_path / "a", pair="en-de"), key=lambda row: row["similarity"])[:2]
+    (tmp_path / "test.en").write_text(first["src"])
+    values = {"sample": 2, "dev": 1, "exclude": str(tmp_path / "test.en"), "min_similarity": second["similarity"]}
+    derive(tmp_path / "a", tmp_path / "b", **{choice: values[choice]})
+    before, after = rows(tmp_path / "a"), rows(tmp_path / "b")
+    assert 0 < len(after) < len(before)
+    assert all(row in before for row in after + rows(tmp_path / "b", "validation"))
     for path in (tmp_path / "b").glob("[dv]*/*/*"):
-        words = parts.decode(path.read_bytes(), numbered=True)["src_words"].chunk(0).flatten()
-        assert {*words.dictionary.to_pylist()} == {*words.to_pylist()}
+        for name in ("src_words", "mt_words", "ref_words"):
+            words = parts.decode(path.read_bytes(), numbered=True)[name].chunk(0).flatten()
+            assert {*words.dictionary.to_pylist()} == {*words.to_pylist()}
+    assert ("holds sentences of test sets" in (tmp_path / "b" / "README.md").read_text()) == (choice == "exclude")
+
+
+def test_a_filter_that_leaves_only_validation_rows_gives_a_card_that_loads(tmp_path):
+    import datasets
+
+    derive(EARLIER / "0.2.0/complete", tmp_path / "a", pair="en-de", dev=1, sample=1)
+    (tmp_path / "test.en").write_text(rows(tmp_path / "a")[0]["src"])
+    derive(tmp_path / "a", tmp_path / "b", exclude=str(tmp_path / "test.en"))
+    assert [*datasets.load_dataset(str(tmp_path / "b"), "en-de", cache_dir=str(tmp_path / "cache"))] == ["validation"]
+
+
+def test_the_same_command_mends_a_damaged_result_and_keeps_an_edited_card(tmp_path):
+    derive(EARLIER / "0.2.0/complete", tmp_path, dev=1)
+    next(tmp_path.glob("validation/*/*")).write_bytes(b"rot")
+    (tmp_path / "README.md").write_text("Ours")
+    assert verify(tmp_path).problems
+    derive(EARLIER / "0.2.0/complete", tmp_path, dev=1)
+    assert (verify(tmp_path).problems, (tmp_path / "README.md").read_text()) == ([], "Ours")
 
 
 def test_it_reads_and_writes_a_bucket(original, split):

@@ -7,7 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...schemas.columns import DATA
+from ...schemas.columns import DATA, with_columns
 from ...schemas.manifest import Part
 
 _WORDS = ["src_words", "mt_words", "ref_words"]
@@ -44,6 +44,18 @@ def decode(content: bytes | IO[bytes], columns: list[str] | None = None, numbere
     return pq.ParquetFile(source, page_checksum_verification=True, read_dictionary=words).read(
         columns, use_threads=False
     )
+
+
+def pruned(table: pa.Table) -> pa.Table:
+    """Numbered words with a dictionary of just these rows' words. A file gets the whole of its table's dictionary."""
+
+    def prune(lists: pa.ListArray) -> pa.ListArray:
+        used = lists.values.indices.dictionary_encode()
+        words = pa.DictionaryArray.from_arrays(used.indices, lists.values.dictionary.take(used.dictionary), safe=False)
+        return pa.ListArray.from_arrays(lists.offsets, words, lists.type)
+
+    columns = {name: pa.chunked_array(map(prune, table[name].chunks), table[name].type) for name in _WORDS}
+    return with_columns(table, **columns)
 
 
 def spelled(schema: pa.Schema) -> pa.Schema:
