@@ -1,5 +1,6 @@
 """The rows that training gets, their order, and the sources that it refuses."""
 
+import json
 import tarfile
 from collections import Counter
 
@@ -109,6 +110,27 @@ def test_a_source_is_held_out_in_every_pair_or_in_none(built):
     assert 30 < len(dev) < 90
     assert not dev.keys() & train.keys()
     assert dev + train == Counter([*range(600)] * 2)
+
+
+def ratings(path, sources):
+    """Twenty systems' translations of each source, which follow each other."""
+    rows = ({"src": f"dog {n}", "mt": f"Hund {m}", "tags": "OK BAD"} for n in sources for m in range(20))
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+@pytest.mark.parametrize("first", [0, 3, 6])
+def test_one_of_a_few_sources_is_held_out(tmp_path, first):
+    found = data(train=ratings(tmp_path / "a.jsonl", range(first, first + 3)))
+    [held] = {int(row.src[-1]) for row in found.dev}
+    assert Counter(numbers(found.train)) == {n: 20 for n in range(first, first + 3) if n != held}
+
+
+def test_the_rows_to_check_on_are_of_many_sources(tmp_path):
+    file = ratings(tmp_path / "a.jsonl", range(50))
+    found = data(train=file, dev=file, dev_rows=40)
+    assert len(found.dev) == 40
+    assert len({row.src[-1] for row in found.dev}) > 20
 
 
 def test_rows_are_chosen_by_pair_place_and_similarity(built):

@@ -76,14 +76,13 @@ class Splits:
                 raise WordqeError(f"nothing in `{key}` has {lacking.pop()} tags; take that out of `sides`")
         if not config.dev and (whole := [one for one in dev if not one.validation]):
             count = sum(chunk.rows for one in whole for chunk in one.chunks)
-            held_out = partial(_held_out, float(np.clip(config.dev_rows * len(whole) / count, *_HELD_OUT)))
+            held_out = _holding_out(whole, float(np.clip(config.dev_rows * len(whole) / count, *_HELD_OUT)))
             dev = [one if one.validation else one.where(held_out) for one in dev]
             self.train, self.unlabelled = (
                 [one.where(lambda table: ~held_out(table)) for one in each] for each in (self.train, self.unlabelled)
             )
         self.dev = [row for one in dev for row in _sample(one.chunks, config.dev_rows)]
         if not self.dev:
-            # Ratings have dozens of rows for each source.
             raise WordqeError("too few rows with different sources to hold some out; take more, or name some as `dev`")
         for side in config.tagged:
             targets = np.concatenate([row.targets[row.place(side)] for row in self.dev])
@@ -242,16 +241,32 @@ def _taken(source: DataSource, first: int) -> slice:
     return slice(max(source.skip - first, 0), source.limit and max(source.skip + source.limit - first, 0))
 
 
-def _held_out(share: float, table: pa.Table) -> np.ndarray:
-    """Marks the rows to hold out, by a hash of the source, so that no sentence is on both sides in any pair."""
+def _holding_out(subsets: Sequence[Subset], share: float) -> Callable[[pa.Table], np.ndarray]:
+    """What marks the rows to hold out, by a hash of the source, so that no sentence is on both sides in any pair.
+
+    Ratings have dozens of rows for each source, so the share may hold none of theirs. It then grows to hold one.
+    """
+    last, seen = np.uint64(share * 2.0**64), set[np.uint64]()
+    for chunk in (chunk for one in subsets for chunk in one.chunks):
+        if ((hashes := _source_hashes(chunk.read())) <= last).any():
+            break
+        seen.update(hashes)
+    else:
+        last = min(seen) if len(seen) > 1 else last
+    return lambda table: _source_hashes(table) <= last
+
+
+def _source_hashes(table: pa.Table) -> np.ndarray:
     sources = pc.utf8_lower(pc.binary_join(table["src_words"], "")).cast(pa.binary())
-    hashes = map(xxhash.xxh3_64_intdigest, sources.to_numpy(zero_copy_only=False))
-    return np.fromiter(hashes, np.uint64, len(table)) < share * 2.0**64
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, sources.to_numpy(zero_copy_only=False)), np.uint64, len(table))
 
 
 def _sample(chunks: Sequence[Chunk], count: int) -> list[Instance]:
+    """Rows from all over a chunk, since the first rows of ratings are those of a few sources, or of one system."""
     rows: list[Instance] = []
-    for index in np.random.default_rng(0).permutation(len(chunks)):
+    random = np.random.default_rng(0)
+    for index in random.permutation(len(chunks)):
         if len(rows) < count:
-            rows += instances_of(chunks[index].read()[: count - len(rows)])
+            table = chunks[index].read()
+            rows += instances_of(table.take(np.sort(random.permutation(len(table))[: count - len(rows)])))
     return rows
