@@ -33,8 +33,22 @@ def test_a_word_is_read_with_its_context_in_every_text_whatever_the_mt_omits(omi
     del mt[omitted]
     for one in windows([mt, src, ref], [[1] * len(mt), [2] * len(src), [1] * len(ref)], 500):
         for word in map(int, mt[one.owned[0]]):
-            around = {*ref[max(word - 25, 0) : word + 25]}
+            around = {*ref[max(word - 25, 0) : word + 25]} & {*mt}
             assert around <= {*ref[one.read[1]]} & {*ref[one.read[2]]}
+
+
+@pytest.mark.parametrize("omitted", [slice(0, 400), slice(300, 700), slice(600, None)])
+def test_words_beside_an_omission_are_read_with_their_own_part_of_the_reference(omitted):
+    """Only each tenth word is spelled as in the reference, so no anchor is at the omission. One is by chance."""
+    ref = [*map(str, range(1000))]
+    mt = [word if word.endswith("5") else f" {word}" for word in ref]
+    del mt[omitted]
+    spelled = [*mt]
+    spelled[omitted.start - 1 if omitted.start else 2] = str(omitted.start + 200)
+    for one in windows([spelled, ref, ref], [[1] * len(mt), [1] * 1000, [1] * 1000], 500):
+        if owned := {word.strip() for word in mt[one.owned[0]]}:
+            assert owned <= {*ref[one.read[2]]}
+            assert len(mt[one.read[0]]) > 0.8 * len(ref[one.read[2]])
 
 
 def test_no_window_holds_a_huge_word():
