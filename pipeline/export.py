@@ -66,10 +66,8 @@ def export(
         pairs = {name: _of_dataset(dataset, name, format, label, threshold, min_similarity, gaps) for name in names}
     elif label or split or min_similarity is not None:
         raise WordqeError(f"{folder}: is not a dataset, so it has no --label, --split or --min-similarity to choose by")
-    elif not pair:
-        raise WordqeError(f"{folder}: is not a wordqe dataset; for a file of tags, give --pair, as in --pair en-de")
     else:
-        name = "-".join(parse_pair(pair))
+        name = "-".join(parse_pair(pair or _named_pair(folder)))
         pairs = {name: _written(_cut(stream_tagged(folder, name), threshold), name, format, gaps)}
     # A trainer must never find files of different lengths.
     with drafted(Path(out)) as drafts:
@@ -78,6 +76,14 @@ def export(
             cure = "see its rejects" if min_similarity is None else "lower --min-similarity"
             raise WordqeError(f"{dataset.store.url}: no row of {empty} to export; {cure}, or choose another --pair")
     return counts
+
+
+def _named_pair(file: str | os.PathLike[str]) -> str:
+    """The one pair that all of a file's sentences name."""
+    pair, *others = {one.pair for one in stream_tagged(file, split=())}
+    if others or not pair:
+        raise WordqeError(f"{file}: is not a wordqe dataset, and names no one pair; give --pair, as in --pair en-de")
+    return pair
 
 
 def _write(rows: _Rows, pair: str, drafts: Path, out: Path) -> int:

@@ -87,12 +87,17 @@ class Predictor:
             fields["alignment"] = places
         return pa.schema(fields | {"error": pa.string()})
 
-    def predict(self, rows: Iterable[Sequence[str]], pair: str | None, pretokenized: bool = False) -> Iterator[Record]:
+    def predict(
+        self, rows: Iterable[Sequence[str]], pair: str | None, pretokenized: bool = False, raw_source: bool = False
+    ) -> Iterator[Record]:
         """Yields a record for each source and MT, in order. It has a tag for every word, or else an `error`.
 
-        Words are split at spaces if they are `pretokenized`, or have no `pair`. For a judge, references follow the MT.
+        Words are split at spaces if they are `pretokenized`, or have no `pair`; those of a `raw_source` never are.
+        For a judge, references follow the MT.
         """
         splitters: list[Split] = [*map(Splitter, parse_pair(pair))] if pair and not pretokenized else [at_spaces] * 2
+        if raw_source:
+            splitters[0] = Splitter(parse_pair(pair)[0] if pair else "und")
         named = {"pair": "-".join(parse_pair(pair))} if pair else {}
         numbered = enumerate(rows, 1)
         started: deque[Iterator[Record]] = deque()

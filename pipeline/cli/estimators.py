@@ -77,7 +77,7 @@ def predict(
     from ...schemas.recipe import Choices
     from ...workers.drafts import check_not_input
     from ..ingest.files.pipes import STANDARD_INPUT, saved_pipes
-    from ..ingest.sentences import Translations, is_mlqe, translated
+    from ..ingest.sentences import Translations, has_raw_sources, is_mlqe, translated
     from ..output.predictions import write_predictions
 
     if not files and sys.stdin.isatty():
@@ -99,14 +99,16 @@ def predict(
 
     with saved_pipes(files or [STANDARD_INPUT]) as (saved, as_given):
         corpus = settle(Corpus, context.params | {"files": saved})
-        if not (pretokenized := pretokenized or is_mlqe(corpus)) and not pair:
+        is_set = not pretokenized and is_mlqe(corpus)
+        pretokenized, raw_source = pretokenized or is_set, is_set and has_raw_sources(corpus)
+        if not (pretokenized or pair):
             raise WordqeError("give --pair, by which the words are split, or --pretokenized")
         with _training(extra=False):
             from ...training.predict import Predictor
 
             predictor = Predictor(model, choices.precision, alignment, approximate, choices.threshold)
             parts, ahead = tee(translated(corpus, pair, predictor.traits.judge, predictor.schema.names))
-            records = predictor.predict((row for rows in ahead for row in rows.texts), pair, pretokenized)
+            records = predictor.predict((row for rows in ahead for row in rows.texts), pair, pretokenized, raw_source)
             write_predictions(((completed(rows), rows.kept) for rows in parts), predictor.schema, target)
 
 

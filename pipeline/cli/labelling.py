@@ -75,7 +75,7 @@ def calibrate(
         scores = ([name, one.best_mcc, one.auc, one.brier] for name, one in result.ok_prob.items())
         print_table(["ok_prob, held out", "best MCC", "AUC", "Brier"], scores)
     if result.left_out:
-        tell(f"{result.left_out:,} sentences were left out, as empty or too long for the encoder")
+        tell(f"{result.left_out:,} sentences were left out, as empty, without a reference, or too long for the encoder")
     print(
         f"\nLayer {result.chosen.layer} is in {plain(str(result.settings))}; pass that to build or label as --settings"
     )
@@ -141,7 +141,9 @@ def export(
     threshold: Cut = None,
     min_similarity: Annotated[float | None, flag("Leave out pairs below this cosine.", "X")] = None,
     gaps: Annotated[bool, flag("Whether gap tags go with the word tags. Default: they do.")] = True,
-    pair: Annotated[str | None, flag("A file's pair. Default: every pair of a dataset.", "SRC-TGT")] = None,
+    pair: Annotated[
+        str | None, flag("Default: the pair that a file names, or every pair of a dataset.", "SRC-TGT")
+    ] = None,
     split: Annotated[str | None, flag("Of a dataset. Default: train.", "train|validation")] = None,
 ) -> None:
     """Write a dataset or predictions for MLQE-PE's tools, a WMT task or COMET."""

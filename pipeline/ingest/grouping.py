@@ -15,8 +15,10 @@ from ...schemas.parsing.urls import public
 from ...workers.dataset.reader import DatasetReader
 from ...workers.dataset.records import is_dataset
 from ...workers.evaluation.mlqe import ENDING, check_whole, is_archive, owner_of, sets_in, text_sets
+from ...workers.evaluation.sentence import EOS
 from .files import File, expand, files_at, is_folder
 from .formats import ratings
+from .formats.lines import text_lines
 from .reading import SRC_MT, SRC_REF, SRC_REF_MT, Reading
 
 TABLE_EXTENSIONS: dict[str, Format] = {
@@ -117,6 +119,21 @@ def is_mlqe(corpus: Corpus) -> bool:
     places = (place for url in corpus.files for place in _places(url, files_at(url), is_folder(url)))
     is_split = all(whole and not any(map(ratings.holds_ratings, files)) for _, files, whole in places)
     return is_split and not any(map(is_dataset, filter(is_folder, corpus.files)))
+
+
+def has_raw_sources(corpus: Corpus) -> bool:
+    """Whether such inputs are all like WMT22's train and dev sets, which have split only their MT."""
+
+    def is_raw(files: list[File]) -> bool:
+        sets = text_sets(_by_path([file for file in files if not file.name.startswith(".")]))
+        return all(file.extension != "source_tags" for file in files) and all(
+            one.keys() >= {*SRC_MT}
+            and one["src"].extension == "src"
+            and next(text_lines(one["mt"], corpus.encoding), "").rstrip().endswith(EOS)
+            for one in sets.values()
+        )
+
+    return all(is_raw(files) for url in corpus.files for _, files, _ in _places(url, files_at(url), is_folder(url)))
 
 
 def _named_sets(files: list[File], like: Reading) -> tuple[list[dict[str, File]], list[File]]:

@@ -13,6 +13,7 @@ from ...schemas.parsing.languages import parse_pair
 from . import check_languages, open_rows, portions, read_exclusions, shards, survey
 from .cleaning import FAULTS, read_rows
 from .formats.columns.kept import kept_name
+from .grouping import has_raw_sources as has_raw_sources
 from .grouping import is_mlqe as is_mlqe
 from .reading import SRC_MT, SRC_REF_MT
 from .surveying import Input

@@ -159,6 +159,16 @@ def test_predictions_read_back(tmp_path, predictions, format, measures):
         export(predictions, tmp_path / "out", format=format, pair="en-de")
 
 
+def test_predictions_are_exported_under_the_pair_that_they_name(tmp_path):
+    rows = [{"pair": pair, "mt": "Ja", "tags": "OK"} for pair in ("en-de", "en-de", "en-sv")]
+    assert export(jsonl(tmp_path / "one.jsonl", rows[:2]), tmp_path / "out", format="wmt22") == {"en-de": 2}
+    with pytest.raises(WordqeError, match="no one pair"):
+        export(jsonl(tmp_path / "two.jsonl", rows), tmp_path / "other")
+    assert export(tmp_path / "two.jsonl", tmp_path / "other", pair="en-sv") == {"en-sv": 1}
+    with pytest.raises(WordqeError, match="holds en-de and not de-en"):
+        export(tmp_path / "one.jsonl", tmp_path / "other", pair="de-en")
+
+
 def test_the_files_are_as_the_tasks_and_comet_want_them(tmp_path, predictions):
     for format in FORMATS:
         export(predictions, tmp_path / format, format=format, pair="en-de")

@@ -42,12 +42,17 @@ def stream_tagged(
     `pair` chooses among several pairs. Its rules cut raw texts into words: all of them, or those named in `split`.
     Blank lines at the end are empty sentences as far as the texts, or the `expected` count, reach.
     """
-    pair, count = pair and "-".join(parse_pair(pair)), 0
+    pair, count, other = pair and "-".join(parse_pair(pair)), 0, None
     for sentence in _opened(Path(path), expected, pair):
+        if pair and sentence.pair and sentence.pair != pair and _is_pair(sentence.pair):
+            other = sentence.pair
+            continue
         sentence.settle(sentence.words)
         _complete(sentence, pair, split)
         count += 1
         yield sentence
+    if other and not count:
+        raise WordqeError(f"{path}: holds {other} and not {pair}; check --pair")
     if not count:
         raise WordqeError(f"{path}: no tagged sentences; give JSON Lines, a .tags file or an MLQE-PE folder")
 

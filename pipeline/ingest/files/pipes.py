@@ -38,8 +38,8 @@ def saved_pipes(urls: Sequence[str]) -> Iterator[tuple[list[str], Callable[[str]
 
 def _saved(url: str, copy: Path, is_table: bool) -> str:
     with nullcontext(sys.stdin.buffer) if url == STANDARD_INPUT else open(url, "rb") as pipe, writing(copy.parent):
-        head = pipe.read(8)
-        start = head.removeprefix(b"\xef\xbb\xbf").replace(b" ", b"")
+        head = pipe.read(64)
+        start = b"".join(head.removeprefix(b"\xef\xbb\xbf").split())
         copy = copy.with_suffix(
             next((end for mark, end in _ENDINGS.items() if is_table and start.startswith(mark)), "")
         )

@@ -15,7 +15,7 @@ from .columns.names import HUMAN, MACHINE, REMARK, ROLES, extends, folded, is_ma
 # Columns of row numbers, and also language codes.
 _COUNTERS = {"id", "no", "nr"}
 _MT_NAME = re.compile(r"(mt|hyp|hypothesis|machinetranslation)(output|text)?")
-_SHOWN = {"src": "source", "ref": "reference", "mt": "MT"}
+SHOWN = {"src": "source", "ref": "reference", "mt": "MT"}
 _BESIDE_MT = (("src", "ref"), ("src", "pe"), ("src", "ref1"), ("source", "reference"))
 
 
@@ -83,7 +83,7 @@ def listed(names: Sequence[str]) -> str:
 def _text_places(names: Sequence[str], rows: Rows, reading: Reading, nested: Collection[int]) -> dict[str, int]:
     """The place of each text, and for `label` of each further reference."""
     matches = [[at for at in places if at in nested] or places for places in matching_columns(names, reading, rows)]
-    second = _SHOWN[reading.texts[1]]
+    second = SHOWN[reading.texts[1]]
     if reading.texts == SRC_REF_MT and not all(matches):
         raise WordqeError(
             f"{reading}: has no columns src, mt and ref among {listed(names)}; name them so in a header row, "
@@ -98,7 +98,7 @@ def _text_places(names: Sequence[str], rows: Rows, reading: Reading, nested: Col
     for side, (text, places) in enumerate(found.items()):
         if len(places) != 1:
             wanted = names[places[0]] if side > 1 else reading.corpus.columns and reading.corpus.columns[side]
-            what = f"is {wanted!r}" if wanted else f"is named for the {_SHOWN[text]} ({reading.pair[side]})"
+            what = f"is {wanted!r}" if wanted else f"is named for the {SHOWN[text]} ({reading.pair[side]})"
             cause = f"more than one column {what}: {listed([names[at] for at in places])}"
             if not places:
                 texts = "" if wanted or not beside_texts(rows, len(names)) else " and holds text"
@@ -110,7 +110,7 @@ def _text_places(names: Sequence[str], rows: Rows, reading: Reading, nested: Col
         if found[one] == found[other]:
             flags = "--columns and --mt-column" if reading.texts == SRC_REF_MT else "--columns"
             raise WordqeError(
-                f"{reading}: one column is both {_SHOWN[one]} and {_SHOWN[other]}; choose others with {flags}"
+                f"{reading}: one column is both {SHOWN[one]} and {SHOWN[other]}; choose others with {flags}"
             )
     return {text: places[0] for text, places in found.items()}
 

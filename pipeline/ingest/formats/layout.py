@@ -6,7 +6,7 @@ from statistics import multimode
 from ....schemas.errors import WordqeError
 from ..reading import Reading
 from .columns.cells import Kind, Rows, beside_texts, code_of, is_value, kinds_of
-from .headers import choose_columns, is_header, is_name, kept_places, matching_columns, wanted_columns
+from .headers import SHOWN, choose_columns, is_header, is_name, kept_places, matching_columns, wanted_columns
 from .raw import RawRow, malformed
 
 HEAD_ROWS = 100
@@ -31,10 +31,11 @@ class Layout:
 def find_layout(head: list[list[str]], reading: Reading) -> Layout:
     """The layout that a table's first rows show."""
     columns, first_two = wanted_columns(reading), dict(zip(reading.texts, (0, 1), strict=False))
+    second = SHOWN[reading.texts[1]]
     if max(map(len, head)) < 2:
         fix = "--format csv if commas or semicolons part its columns" if reading.format == "tsv" else "--format tsv"
         raise WordqeError(
-            f"{reading}, line 1: only one column; give a source file and a reference file (with --format lines if "
+            f"{reading}, line 1: only one column; give a source file and its {second} file (with --format lines if "
             f"they are named like tables), or pass {fix}"
         )
     header = _header_row(head, reading)
@@ -54,7 +55,7 @@ def find_layout(head: list[list[str]], reading: Reading) -> Layout:
     if reading.corpus.header is None and (name := next((cell for cell in top if is_name(cell, reading.pair)), None)):
         raise WordqeError(
             f"{reading}: {name.strip()!r} makes its first row look like a header; "
-            "name the two columns with --columns SOURCE,REFERENCE, or pass --no-header if the row is a pair"
+            f"name the two columns with --columns SOURCE,{second.upper()}, or pass --no-header if the row is a pair"
         )
     titles = [f"column_{at + 1}" for at in range(width)]
     return Layout(0, width, dict(zip(reading.texts, places, strict=False)) | kept_places(titles, reading))
@@ -66,9 +67,10 @@ def _unnamed_texts(rows: Rows, width: int, reading: Reading) -> list[int]:
     places = [at for at in range(width) if at not in aside and (width == 2 or kinds[at] != Kind.EMPTY)]
     if len(places) != 2 or (width > 2 and not aside):
         found = f"text is in {', '.join(f'column {at + 1}' for at in places) or 'none of them'}"
+        second = SHOWN[reading.texts[1]]
         raise WordqeError(
-            f"{reading}, line 1: {width} columns, and no header names the source and the reference; {found}; "
-            "choose two by name or number with --columns SOURCE,REFERENCE"
+            f"{reading}, line 1: {width} columns, and no header names the source and the {second}; {found}; "
+            f"choose two by name or number with --columns SOURCE,{second.upper()}"
         )
     coded = [at for at in sorted(aside) if kinds[at] == Kind.CODES]
     orders = {tuple(code_of(cells[at]) for at in coded) for cells in rows if len(cells) >= width}

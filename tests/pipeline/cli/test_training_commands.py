@@ -21,6 +21,7 @@ from wordqe.training.data.frames import Framer
 from wordqe.training.data.instances import Instance
 from wordqe.training.finetune_mt import draw
 from wordqe.training.predict import Predictor
+from wordqe.workers.evaluation.tag_files import read_tagged
 from wordqe.workers.nn import hub
 from wordqe.workers.translation.prompts import Prompt
 from wordqe.workers.translation.translator import translate_lines
@@ -71,7 +72,7 @@ def test_a_long_row_has_the_figures_of_its_windows_each_for_its_own_words(tagger
 def test_predict_reads_standard_input(tagger, tmp_path, command, monkeypatch, kind):
     row, arguments = {"src": "my red dog", "mt": "mein blaue Hund"}, []
     pq.write_table(pa.Table.from_pylist([row]), parquet := io.BytesIO())
-    given = {"tsv": "\t".join(row.values()), "jsonl": f"\ufeff{json.dumps(row)}", "mt": row["mt"]}.get(kind)
+    given = {"tsv": "\t".join(row.values()), "jsonl": f"\ufeff\r\n{json.dumps(row)}", "mt": row["mt"]}.get(kind)
     if kind == "mt":
         (tmp_path / "a.en").write_text(row["src"])
         arguments = [tmp_path / "a.en", "-"]
@@ -83,7 +84,17 @@ def test_predict_reads_standard_input(tagger, tmp_path, command, monkeypatch, ki
     [record] = records(piped(given.encode() if given else parquet.getvalue())[1])
     assert (record["pair"], record["tags"]) == ("en-de", ["OK", "BAD", "OK"])
     status, output, errors = piped(b"one\ntwo\n")
-    assert (status, output, "standard input" in errors) == (1, "", True)
+    assert (status, output, "standard input" in errors, "reference" in errors) == (1, "", True, False)
+
+
+@pytest.mark.parametrize(("end", "words"), [(" <EOS>", ["my", "dog", "."]), ("", ["my", "dog."])])
+def test_the_raw_source_of_wmt22_is_split_as_in_training(tagger, tmp_path, command, end, words):
+    texts = {"src": "my dog.", "mt": f"mein Hund.{end}", "tags": "OK OK" + " OK" * bool(end)}
+    for ending, text in texts.items():
+        (tmp_path / f"dev.{ending}").write_text(text)
+    [record], [trained] = records(command("predict", tagger, tmp_path)[1]), read_tagged(tmp_path)
+    assert {"src": record["src_words"], "mt": record["mt_words"]} == trained.words
+    assert trained.words == {"src": words, "mt": ["mein", "Hund."]}
 
 
 def test_a_row_without_tags_is_named_by_its_own_file_and_line(tagger, tmp_path, command, monkeypatch):

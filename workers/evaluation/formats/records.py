@@ -105,8 +105,8 @@ def sentence_of(record: dict[str, Any], where: str) -> Sentence:
         sentence.score = sentence.given_score if 0 <= sentence.given_score <= 1 else None
     if type(line := record.get("line")) is int and 0 < line < 1 << 40:
         sentence.number = line
-    names = (record.get(name) for name in ("id", "system", "segment", "document", "rater"))
-    sentence.id, sentence.system, sentence.group, sentence.document, sentence.rater = (
+    names = (record.get(name) for name in ("id", "system", "segment", "document", "rater", "pair"))
+    sentence.id, sentence.system, sentence.group, sentence.document, sentence.rater, sentence.pair = (
         None if name in (None, "") else str(name) for name in names
     )
     return sentence
