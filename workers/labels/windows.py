@@ -47,10 +47,10 @@ def windows(words: Sequence[Sequence[str]], pieces: Sequence[Sequence[int]], roo
     edges = [0, *(omissions + room * _REACH * np.array([1, -1])).ravel(), total]
     width = float(min(room, total))
     while width >= min(room * _SMALLEST_SHARE, total):
-        starts, stops, borders = np.hstack([_spread(start, stop, width) for start, stop in pairwise(edges)])
-        borders = np.array([-1, *borders[1:], total + 1])
+        spread = np.hstack([_spread(start, stop, width) for start, stop in pairwise(edges)])
+        starts, stops, borders = spread[0, :], spread[1, :], spread[2, :]
         reads = [(at[2::2].searchsorted(starts, "right"), at[:-1:2].searchsorted(stops)) for at in places]
-        owns = [at[1::2].searchsorted(borders).tolist() for at in places]
+        owns = [at[1::2].searchsorted([-1, *borders[1:], total + 1]).tolist() for at in places]
         found = [
             Window(
                 [slice(int(first[n]), int(stop[n])) for first, stop in reads], [slice(*own[n : n + 2]) for own in owns]
