@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 _Bytes = NDArray[np.uint8]
 _Places = NDArray[np.intp]
-_BLOCK = 1 << 18  # bytes, which stay in a core's cache from one comparison to the next
+_BLOCK = 1 << 19  # bytes, which stay in a core's cache from one comparison to the next
 
 
 class Phrase:
