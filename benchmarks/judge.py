@@ -158,6 +158,7 @@ def main():
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="judge", help="the model's folder in --out")
+    parser.add_argument("--only", nargs="+", default=SETS, choices=SETS, help="the sets to train on")
     parser.add_argument("--set", action="append", default=[], help="a line of TOML that changes the recipe")
     given = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -169,7 +170,7 @@ def main():
         elif step == "train":
             sources = {
                 part: [{"path": given.out / f"{name}.{part}.jsonl", "pairs": name[-5:]} for name in names]
-                for part, names in (("train", SETS), ("dev", TESTED))
+                for part, names in (("train", given.only), ("dev", TESTED))
             }
             train(Config.read(RECIPE, sources | {"out": given.out / given.model} | tomllib.loads("\n".join(given.set))))
         else:
