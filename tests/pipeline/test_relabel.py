@@ -16,9 +16,9 @@ HUB = Model(name="someone/encoder", revision="a" * 40)
 KEYS = {"encoder", "layer", "order", "mass", "threshold", "judge"}
 
 
-def folder(path):
+def folder(path, file="config.json"):
     path.mkdir()
-    (path / "config.json").write_text(path.name)
+    (path / file).write_text(path.name)
     return hub.pin(str(path))
 
 
@@ -45,7 +45,7 @@ def relabel(tmp_path, monkeypatch):
 
 
 def test_a_dataset_hands_on_its_encoder_and_what_was_found_with_it(relabel, tmp_path):
-    models = {"encoder": HUB, "judge": folder(tmp_path / "judge")}
+    models = {"encoder": HUB, "judge": folder(tmp_path / "judge", "ok_prob.safetensors")}
     encoding = {"encoder": HUB.name, "layer": 5, "order": "src-mt-ref"}
     judge = {"judge": models["judge"].name}
     everything = encoding | judge | {"mass": 0.3, "threshold": 0.2}
@@ -62,6 +62,9 @@ def test_a_dataset_hands_on_its_encoder_and_what_was_found_with_it(relabel, tmp_
     for choice in {"layer": 0}, {"order": "mt-src-ref"}:
         assert relabel(models, **choice) == encoding | choice
     assert relabel(models, settings="calibration") == {}
+    # A trained judge, unlike that refitted one, has its own encoder.
+    trained = folder(tmp_path / "trained")
+    assert relabel(models | {"judge": trained}, encoder="someone/else")["judge"] == trained.name
 
 
 @pytest.mark.parametrize("role", ["encoder", "judge"])
