@@ -145,7 +145,8 @@ def test_a_dataset_gives_the_label_that_is_named_and_ter_gaps(built, label, ok):
     found = data(train=built, dev=built, label=label, sides=["mt", "gap"])
     for number, row in enumerate(instances_of(found.train[0].chunks[0].read())):
         one = planted.sentence(number)
-        assert row.targets[row.place("mt")] == pytest.approx([ok if tag else 1 - ok for tag in one["tags"]])
+        labels = np.where(one["tags"], ok, 1 - ok) ** (4 if label == "ok_prob" else 1)
+        assert row.targets[row.place("mt")] == pytest.approx(labels)
         assert row.targets[row.place("gap")].tolist() == one["gap_tags"]
         assert np.isnan(row.targets[row.place("source")]).all()
     assert found.train[0].soft == (ok < 1)
