@@ -65,7 +65,8 @@ Estimator(Model(name="{ENCODER}")).save(pathlib.Path("model"), traits)
 """
 FORWARD = """
 import torch, transformers as hf
-tokenizer, model = (auto.from_pretrained("model") for auto in (hf.AutoTokenizer, hf.AutoModelForTokenClassification))
+tokenizer = hf.AutoTokenizer.from_pretrained("model")
+model = hf.AutoModelForTokenClassification.from_pretrained("model", ignore_mismatched_sizes=True)
 with torch.inference_mode():
     print(model(**tokenizer(*input().split("\\t")[::2], return_tensors="pt")).logits.argmax(2))
 """
@@ -197,7 +198,8 @@ def build(sizes):
 
 def test(_):
     def label(rows, *flags):
-        return rows, run(*WORDQE, "label", corpus(rows), *PAIR, "--encoder", ENCODER, *flags, "--out", fresh())
+        given = corpus(rows), *PAIR, "--columns", "en,de", "--mt-column", "mt"
+        return rows, run(*WORDQE, "label", *given, "--encoder", ENCODER, *flags, "--out", fresh())
 
     # The self-test takes at most 256 rows. No threshold is shipped for this order.
     report("`label` with XLM-R", label(SMALL), label(256))
