@@ -74,8 +74,10 @@ def test_only_one_window_is_read_at_a_time_and_a_position_resumes_without_the_ea
     resumed = Loader(numbered(100, read=read), 60, seed=1)
     read.clear()
     resumed.seek(stream.position)
+    # One row further on, both would start to read ahead.
+    assert resumed.epochs == stream.epochs
+    assert 0 < len(read) <= 3
     assert resumed.take(1) == stream.take(1)
-    assert len(read) <= 3
     assert epoch(resumed, 21) == epoch(stream, 21)
 
 
