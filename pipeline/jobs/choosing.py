@@ -9,7 +9,6 @@ from io import BytesIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 from numpy.typing import NDArray
 
 from ...schemas.columns import Reason
@@ -20,6 +19,7 @@ from ...schemas.selection import Selection
 from ...workers.dataset import parts
 from ...workers.dataset.reader import DatasetReader
 from ...workers.dataset.store import in_threads
+from ...workers.text.lists import hashes_of
 from .. import ingest
 from ..ingest.canonical import loose_column
 from ..ingest.staging import rejected_by_ingest
@@ -94,9 +94,9 @@ def _filtered(
         systems = {*pc.unique(names).drop_null().to_pylist()}
         codes[~np.asarray(pc.is_in(names, pa.array(selection.system)))] = DROPPED
     lines = rows["line"].cast(pa.string()) if selection.sample else pa.array([], pa.string())
-    ranks = _hashes(pc.binary_join_element_wise(lines, shard.origin, " "), selection.seed)
+    ranks = hashes_of(pc.binary_join_element_wise(lines, shard.origin, " "), selection.seed)
     texts = (loose_column(data[side].combine_chunks()) if len(data) else data[side] for side in sides)
-    return Fates(shard, len(data), codes, systems, ranks, np.array([_hashes(one, selection.seed) for one in texts]))
+    return Fates(shard, len(data), codes, systems, ranks, np.array([hashes_of(one, selection.seed) for one in texts]))
 
 
 def _columns(dataset: DatasetReader, shard: Shard, kind: str, names: list[str]) -> pa.Table:
@@ -105,11 +105,6 @@ def _columns(dataset: DatasetReader, shard: Shard, kind: str, names: list[str]) 
         if len(rows := parts.decode(file, names)) == getattr(dataset.manifest.commit(shard), kind).rows:
             return rows
     return parts.decode(dataset.part(shard, kind), names)
-
-
-def _hashes(texts: pa.Array | pa.ChunkedArray, seed: int) -> Keys:
-    values = texts.cast(pa.binary()).to_numpy(zero_copy_only=False)
-    return np.fromiter((xxhash.xxh3_64_intdigest(value, seed) for value in values), np.uint64, len(values))
 
 
 def _hold_out(pairs: dict[str, list[Fates]], count: int) -> None:

@@ -19,6 +19,7 @@ from ...workers.dataset.records import is_dataset
 from ...workers.evaluation.tag_files import Sentence, lines_beside, read_tagged
 from ...workers.labels.spans import MAJOR, word_severities
 from ...workers.nn.batches import lengths_of, lists_of
+from ...workers.text.lists import hashes_of
 from ..config import ALIGNING, Config, DataSource
 from .instances import INSTANCES, Instance, instances_of, table_of
 from .loader import Chunk
@@ -257,8 +258,7 @@ def _holding_out(subsets: Sequence[Subset], share: float) -> Callable[[pa.Table]
 
 
 def _source_hashes(table: pa.Table) -> np.ndarray:
-    sources = pc.utf8_lower(pc.binary_join(table["src_words"], "")).cast(pa.binary())
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, sources.to_numpy(zero_copy_only=False)), np.uint64, len(table))
+    return hashes_of(pc.utf8_lower(pc.binary_join(table["src_words"], "")))
 
 
 def _sample(chunks: Sequence[Chunk], count: int) -> list[Instance]:

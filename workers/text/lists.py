@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import xxhash
 
 Integers = npt.NDArray[np.int64]
 
@@ -50,3 +51,8 @@ def joined(*parts: pa.ListArray | Sequence[int]) -> pa.ListArray:
     every = [part if isinstance(part, pa.Array) else pa.array([part], like.type).take(first) for part in parts]
     by_row = pa.concat_arrays(every).take(np.arange(len(parts) * len(like)).reshape(len(parts), len(like)).T.ravel())
     return flattened(lists_of(by_row, np.full(len(like), len(parts))))
+
+
+def hashes_of(texts: pa.Array | pa.ChunkedArray, seed: int = 0) -> npt.NDArray[np.uint64]:
+    values = texts.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    return np.fromiter((xxhash.xxh3_64_intdigest(value, seed) for value in values), np.uint64, len(values))
