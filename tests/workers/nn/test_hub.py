@@ -11,8 +11,6 @@ import transformers as hf
 from huggingface_hub import constants, hf_api, utils
 
 from tests import rig, standin, tiny
-from tests.settings import tiny_settings
-from tests.workers.test_shard import staged
 from wordqe.pipeline import doctor as doctoring
 from wordqe.pipeline.verify import verify
 from wordqe.schemas.errors import WordqeError
@@ -22,7 +20,6 @@ from wordqe.workers.filtering.sentences import SentenceTokenizer, tokenizer_of
 from wordqe.workers.filtering.similarity import Similarity
 from wordqe.workers.labels import joint
 from wordqe.workers.nn import hub, snapshots
-from wordqe.workers.nn.device import best_precision
 from wordqe.workers.nn.linear import Arithmetic
 from wordqe.workers.shard import ShardWorker, check
 from wordqe.workers.translation import prompts
@@ -247,8 +244,6 @@ def test_the_default_recipe_builds_from_the_hub_and_then_without_it(repositories
         assert not verify(str(out)).problems
         return rig.contents(out)
 
-    # A process that compiles Numba's kernels rounds otherwise than those that load them, so neither build may.
-    ShardWorker().process(staged(pairs[:2]), tiny_settings(precision=best_precision()))
     with standin.serving(repositories) as server:
         for name, value in standin.environment(server.url, tmp_path / "home").items():
             monkeypatch.setenv(name, value)

@@ -1,5 +1,8 @@
 """Each kernel against plain float64 arithmetic. Without a GPU, Triton's run in its interpreter."""
 
+import os
+import subprocess
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -156,3 +159,25 @@ def test_a_shortlist_from_rough_logits_gets_its_precise_log_probabilities():
     assert listed.equal(logits.topk(6).indices)
     logits.scatter_(1, listed, (hidden @ weight.T + bias).gather(1, listed))
     torch.testing.assert_close(log_probs, logits.log_softmax(1).gather(1, listed), atol=1e-4, rtol=0)
+
+
+ROUNDING = """
+import hashlib, pyarrow as pa, torch
+from wordqe.workers.nn.batches import BeamRows, Packed
+from wordqe.workers.nn.kernels import cpu, plain
+torch.manual_seed(0)
+x, out = torch.randn(60, 3 * 128), torch.empty(60, 3 * 128)
+cpu.add_norm(x.clone(), x, plain.Norm(x[0], x[1], 1e-5, True, True), out)
+found = [out, cpu.attend_packed(x, Packed.of(pa.array([[0] * 60]), x.device), 2, None)]
+found += cpu.Vocabulary(x, None, lambda weight, _: lambda hidden: hidden @ weight.T.repeat(1, 9) / 99)(x, 3)
+rows = BeamRows(*torch.zeros(6, 60, dtype=torch.int64))
+found.append(cpu.attend_source(x[:, :128].clone(), x[None, :, 128:].clone(), torch.tensor([60]), rows, 2))
+print([hashlib.md5(each.numpy()).hexdigest() for each in found])
+"""
+
+
+def test_the_process_that_compiles_the_cpu_kernels_rounds_like_those_that_load_them(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (subprocess.check_output([sys.executable, "-c", ROUNDING], env=environment) for _ in range(2))
+    assert any(tmp_path.rglob("*.nbc"))
+    assert first == second

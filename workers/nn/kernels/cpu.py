@@ -21,6 +21,7 @@ from .floats import (
     f32,
     narrow,
     prefetch,
+    sum_of,
     tile,
     view,
     widen,
@@ -58,13 +59,10 @@ def _add_norm(
         if len(update):
             for i in range(width):
                 x[i] += widen(update[row, i])
-        total, squares = f32(0), f32(0)
-        for i in range(width if centres else 0):
-            total += x[i]
-        mean = total / f32(width)
+        mean, squares = sum_of(x) / f32(width) if centres else f32(0), np.empty(width, f32)
         for i in range(width):
-            squares += (x[i] - mean) * (x[i] - mean)
-        scale = f32(1) / np.sqrt(squares / f32(width) + eps)
+            squares[i] = (x[i] - mean) * (x[i] - mean)
+        scale = f32(1) / np.sqrt(sum_of(squares) / f32(width) + eps)
         if replaces:
             for i in range(width):
                 x[i] = (x[i] - mean) * scale * weight[i] + bias[i]
@@ -106,16 +104,16 @@ def _attend_head(qkv: Array, head: int, width: int, bias: Array, out: Array) -> 
             keys[i, t] = widen(key[i])
     _multiply(weights, queries, keys, length)
     for t in range(length):
-        scores, top, total = weights[t], f32(-np.inf), f32(0)
+        scores, top = weights[t], f32(-np.inf)
         for i in range(length if len(bias) else 0):
             scores[i] += bias[head, bias.shape[1] // 2 + i - t]
         for i in range(length):
             top = max(top, scores[i])
         for i in range(long):  # whole vectors are faster than a loop with a remainder
             scores[i] = exp(scores[i] - top) if i < length else f32(0)
-            total += scores[i]
+        scale = f32(1) / sum_of(scores)
         for i in range(long):
-            scores[i] /= total
+            scores[i] *= scale
     _multiply(mixed, weights, values, length)
     for t in range(length):
         target = out[t, head * width :]
@@ -256,10 +254,10 @@ def _scan_logits(logits: Array, first: int, best: Array, tokens: Array, total: A
                         best[row, place], tokens[row, place] = best[row, place - 1], tokens[row, place - 1]
                         place -= 1
                     best[row, place], tokens[row, place] = value, first + start + i
-        top, added = best[row, 0], f32(0)
+        top, powers = best[row, 0], np.empty(logits.shape[1], f32)
         for i in range(len(x)):
-            added += exp(widen(x[i]) - top)
-        total[row] = total[row] * exp(old_top - top) + added
+            powers[i] = exp(widen(x[i]) - top)
+        total[row] = total[row] * exp(old_top - top) + sum_of(powers)
 
 
 def quantize(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,8 +20,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _STORED_AS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
 _I32, _F32 = ir.IntType(32), ir.FloatType()
-# Sums may be reordered, but NaN and infinity keep their meaning.
-_FLAGS = ("reassoc", "contract", "arcp", "nsz")
+# NaN and infinity keep their meaning. Nor may the compiler reorder sums: it optimizes the code that it caches once more
+# than the code that it runs at once, and the two would round differently.
+_FLAGS = ("contract", "nsz")
+_SUM_LANES = 16
 f32 = np.float32
 # The part of a matrix product that `tile` sums in the processor's registers.
 TILE_ROWS, TILE_COLUMNS = 4, 32 if torch.cpu.get_capabilities().get("avx512_f") else 16
@@ -68,12 +70,29 @@ def _dot(_: Any, floats: Any, i: Any, stored: Any, j: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x = builder.load(_vector_at(context, builder, floats, args[0], args[1], lanes.literal_value), align=1)
         y = builder.load(_vector_at(context, builder, stored, args[2], args[3], lanes.literal_value), align=1)
-        product = builder.fmul(x, _to_float32(builder, y, stored.dtype), flags=_FLAGS)
-        name = f"llvm.vector.reduce.fadd.v{lanes.literal_value}f32"
-        reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_F32, [_F32, product.type]), name)
-        return builder.call(reduce, [_F32(-0.0), product], fastmath=_FLAGS)
+        return _folded(builder, builder.fmul(x, _to_float32(builder, y, stored.dtype), flags=_FLAGS))
 
     return types.float32(floats, types.int64, stored, types.int64, lanes), emit
+
+
+def _folded(builder: Any, vector: Any) -> Any:
+    """Sums a vector whose length is a power of two, half upon half."""
+    while half := vector.type.count // 2:
+        places = (ir.VectorType(_I32, half)([*range(first, first + half)]) for first in (0, half))
+        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, each) for each in places), flags=_FLAGS)
+    return builder.extract_element(vector, _I32(0))
+
+
+def _sum_vectors(_: Any, floats: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = cgutils.alloca_once_value(builder, ir.VectorType(_F32, _SUM_LANES)(None))
+        with cgutils.for_range(builder, args[1]) as loop:
+            first = builder.mul(loop.index, loop.index.type(_SUM_LANES))
+            at = _vector_at(context, builder, floats, args[0], first, _SUM_LANES)
+            builder.store(builder.fadd(builder.load(sums), builder.load(at, align=1)), sums)
+        return _folded(builder, builder.load(sums))
+
+    return types.float32(floats, types.int64), emit
 
 
 def _add_scaled(_: Any, floats: Any, i: Any, stored: Any, j: Any, lanes: Any, scale: Any) -> Any:
@@ -150,6 +169,15 @@ dot = intrinsic(prefer_literal=True)(_dot)
 add_scaled = intrinsic(prefer_literal=True)(_add_scaled)
 tile = intrinsic(_tile)  # of out = left[:, :depth] @ right[:depth], from a row and a column on
 prefetch = intrinsic(_prefetch)
+sum_vectors = intrinsic(_sum_vectors)  # the first so many of _SUM_LANES floats
+
+
+@compiled()
+def sum_of(floats: Array) -> Any:
+    total = sum_vectors(floats, len(floats) // _SUM_LANES)
+    for i in range(len(floats) - len(floats) % _SUM_LANES, len(floats)):
+        total += floats[i]
+    return total
 
 
 @compiled()
