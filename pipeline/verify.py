@@ -129,6 +129,8 @@ def _check_labels(data: pa.Table, translated: bool) -> str | None:
             return f"`{column}` doesn't match `mt_words` in length"
     if "error_spans" not in data.column_names:
         return None
+    if pc.any(pc.not_equal(pc.list_value_length(data["mt_logprob"]), words)).as_py():
+        return "`mt_logprob` doesn't match `mt_words` in length"
     severities = word_severities(data["error_spans"], data["mt_spans"])
     if error_spans(severities > OK, severities == MAJOR, data["mt_spans"]) != data["error_spans"].combine_chunks():
         return "`error_spans` are not runs of whole words, in order, each minor or major"

@@ -6,7 +6,7 @@ from enum import StrEnum
 import pyarrow as pa
 
 FORMAT_VERSION = 2
-_SINCE_FORMAT = {"error_spans": 2, "score": 2, "system": 2}
+_SINCE_FORMAT = {"error_spans": 2, "score": 2, "system": 2, "mt_logprob": 2}
 
 
 class Reason(StrEnum):
@@ -59,6 +59,7 @@ DATA = pa.schema(
         ("error_spans", pa.list_(pa.struct([*_SPAN, ("severity", pa.string())]))),
         ("score", pa.float32()),
         ("system", pa.string()),
+        ("mt_logprob", pa.list_(pa.float32())),
     ]
 )
 

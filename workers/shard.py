@@ -35,6 +35,7 @@ from .nn.kernels import slow_path
 from .nn.linear import Arithmetic
 from .nn.overflow import reason_unless, with_fallback
 from .text.children import GPU_LANES, TextPool
+from .translation.confidence import with_log_probs
 from .translation.prompts import encode_sources, prompt_for, read_translations
 from .translation.translator import Translator
 
@@ -102,6 +103,8 @@ class ShardWorker:
                 if settings.language_filter:
                     shard.keep(pool.run(check_scripts, shard.rows, settings, ["src", "mt", "ref"]))
         shard.keep(self._label(shard, shard.rows, settings))
+        with shard.stage("words"):
+            shard.rows = with_log_probs(shard.rows, settings)
         if is_trained_judge(settings.judge):
             self._judge(shard, settings)
         elif FURTHER_REFS.name in rows.column_names:

@@ -106,7 +106,8 @@ class TimedWorker(ShardWorker):
         def translate(rows, settings, progress):
             with self._searching:
                 self._take_time("translate", len(rows), progress)
-            return with_columns(rows, output_ids=self._outputs.take(rows["line"].to_numpy() - 1))
+            ids = self._outputs.take(rows["line"].to_numpy() - 1)
+            return with_columns(rows, output_ids=ids, output_log_probs=ids.cast(pa.list_(pa.float32())))
 
         return translate
 

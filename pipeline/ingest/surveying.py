@@ -84,8 +84,8 @@ class Digest:
 
     def update(self, rows: pa.Table) -> str:
         """The hash of all the rows so far."""
-        # A dataset's rows, which alone bring an id, are known by it. Format 1 had no `system` to hash.
-        unhashed = ("line", "system") if "id" in rows.column_names else ("line",)
+        # A dataset's rows, which alone bring an id, are known by it. Format 1 lacked the others to hash.
+        unhashed = ("line", "system", "mt_logprob") if "id" in rows.column_names else ("line",)
         for name in dict.fromkeys((*_HASHED, *rows.column_names)):
             for chunk in rows[name].chunks if name in rows.column_names and name not in unhashed else ():
                 values = chunk if name in ("fault", "similarity") else _as_text(chunk)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 _CHOICES = ("encoder", "layer", "order", "mass", "threshold", "settings", "judge", "pretokenized", "precision")
 _TEXTS = ("src", "mt", "ref")
-_NO_LABELS = {"id", "input", "line", "src_lang", "tgt_lang", "similarity", "system", *_TEXTS}
+_NO_LABELS = {"id", "input", "line", "src_lang", "tgt_lang", "similarity", "system", "mt_logprob", *_TEXTS}
 _LABELS = [name for name in DATA.names if name not in _NO_LABELS]
 _NO_FILES = Corpus(files=("memory",))
 

@@ -55,7 +55,8 @@ _COLUMNS = """\
 | `ok_prob` | The estimated chance that a person would accept each MT word; up to 0.5 is BAD |
 | `error_spans` | Runs of wrong words: `start` and `stop` as in `mt_spans`, and a `severity`, `minor` or `major` |
 | `score` | The sentence's quality, from 0 to 1; higher is better |
-| `system` | What made the MT: the translator and its way of decoding, or the input's name for it, if any |\
+| `system` | What made the MT: the translator and its way of decoding, or the input's name for it, if any |
+| `mt_logprob` | The translator's natural log-probability of each MT word; null where it didn't make the MT |\
 """
 
 _SHARES = {

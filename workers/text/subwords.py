@@ -42,6 +42,7 @@ class Subwords:
         self.control = {*tokenizer.all_special_ids}
         self.known: Container[int] = range(len(tokenizer))
         self._lexicon = None
+        self._letters: dict[int, str] = {}
         if tokenizer.is_fast:
             backend = tokenizer.backend_tokenizer
             backend.no_truncation()
@@ -95,6 +96,12 @@ class Subwords:
             text = self._model.decode_pieces([self._pieces[token] for token in ids])
             text = text.replace(" ⁇ ", self.tokenizer.unk_token).replace("▁", " ")
         return " ".join(text.split())
+
+    def letters(self, token: int) -> str:
+        """What a `known` or control subword adds to a text, without spaces."""
+        if token not in self._letters:
+            self._letters[token] = "" if token in self.control else self.text([token]).replace(" ", "")
+        return self._letters[token]
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         if self.tokenizer.is_fast:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..nn.batches import BeamRows
 
-# Columns of `Beams.report`. The best hypothesis's tokens follow them.
+# Columns of `Beams.report`. The best hypothesis follows them: its tokens, and then the bits of their log-probabilities.
 WIDTH, POSITION, BROKEN, BEST_LENGTH, BEST = range(5)
 
 
@@ -27,9 +27,10 @@ class Beams:
         self.best_score = torch.full((slots,), -inf, device=device)
         self.position, self.last_position, self.finished = torch.zeros(3, slots, dtype=torch.int64, device=device)
         self.tokens = torch.zeros(slots, beam, length, dtype=torch.int32, device=device)
+        self.log_probs = torch.zeros(slots, beam, length, device=device)
         # Which beam's cache entry a hypothesis reads at each position: reordering moves these, never the cache.
         self.ancestors = torch.zeros(slots, beam, length, dtype=torch.uint8, device=device)
-        self.report = torch.zeros(slots, BEST + length, dtype=torch.int32, device=device)
+        self.report = torch.zeros(slots, BEST + 2 * length, dtype=torch.int32, device=device)
         self._beams = torch.arange(beam, device=device)
         # The order in which slots get rows, when there are too few for all. The spare one stays last.
         self.order = torch.arange(slots, device=device)
@@ -76,13 +77,14 @@ class Beams:
         self.report[:, BROKEN] |= broken[:, 0]
         score = score.masked_fill(broken, -inf)  # which ends that sentence
         parent, token = choice // tokens.shape[1], tokens[row].flatten(1).gather(1, choice)
+        log_prob = log_probs[row].flatten(1).gather(1, choice)
         length = (self.position + 1)[:, None]  # the start token doesn't count
         if self.margin is not None:
             score = score.where(score >= score[:, :1] - self.margin, -inf)
 
         ends = (token == self.eos) | (self.position == self.last_position)[:, None]
         ended = (score / length).where(ends, -inf)[:, :beam]
-        self._keep_best(ended, parent, token)
+        self._keep_best(ended, parent, token, log_prob)
         self.finished += (ended > -inf).sum(1)
 
         closed = ends | (self.finished >= beam)[:, None]
@@ -94,18 +96,22 @@ class Beams:
         at = self.position[:, None, None].expand(-1, beam, 1)
         self._inherit(self.ancestors, parent, at, parent)
         self._inherit(self.tokens, parent, at + 1, token.gather(1, choice))
+        self._inherit(self.log_probs, parent, at + 1, log_prob.gather(1, choice))
         self.report[:, WIDTH] = (self.score > -inf).sum(1)
         self.position += runs & (self.report[:, WIDTH] > 0)
         self.report[:, POSITION] = self.position
 
-    def _keep_best(self, ended: Tensor, parent: Tensor, token: Tensor) -> None:
+    def _keep_best(self, ended: Tensor, parent: Tensor, token: Tensor, log_prob: Tensor) -> None:
         score, choice = ended.max(1, keepdim=True)
         better = score > self.best_score[:, None]
         self.best_score.copy_(torch.maximum(self.best_score, score[:, 0]))
         at = self.position[:, None] + 1
-        history = _follow(self.tokens, parent.gather(1, choice))[:, 0].scatter_(1, at, token.gather(1, choice))
+        histories = (
+            _follow(history, parent.gather(1, choice))[:, 0].scatter_(1, at, last.gather(1, choice)).view(torch.int32)
+            for history, last in ((self.tokens, token), (self.log_probs, log_prob))
+        )
         best = self.report[:, BEST_LENGTH:]
-        best.copy_(torch.cat([at.int() + 1, history], 1).where(better, best))
+        best.copy_(torch.cat([at.int() + 1, *histories], 1).where(better, best))
 
     @staticmethod
     def _inherit(history: Tensor, parent: Tensor, at: Tensor, newest: Tensor) -> None:

@@ -12,6 +12,7 @@ import psutil
 import pyarrow as pa
 import torch
 
+from ...schemas.columns import IDS
 from ..nn.batches import Integers, Progress, TokenBudget, lengths_of, longest_first
 from ..nn.layers import Seq2Seq
 from .beam import BEST, BEST_LENGTH, BROKEN, POSITION, WIDTH, Beams
@@ -41,7 +42,7 @@ class _Job:
     prefix: Sequence[int]
     limits: Integers
     is_hopeless: Hopeless | None
-    found: dict[int, Report | None] = field(default_factory=dict)
+    found: dict[int, Report | None] = field(default_factory=dict)  # [2, length]: tokens, and bits of log-probabilities
 
     def open(self) -> Integers:
         return np.array([i for i in longest_first(lengths_of(self.sources)).tolist() if i not in self.found], np.int64)
@@ -76,11 +77,11 @@ class Decoder:
         limits: Integers,
         progress: Progress | None = None,
         is_hopeless: Hopeless | None = None,
-    ) -> pa.ListArray:
-        """Each source's best hypothesis, without the prefix. It ends with EOS unless its limit cut it off.
+    ) -> tuple[pa.ListArray, pa.ListArray]:
+        """Each source's best hypothesis without the prefix, and the log-probability of each of its tokens.
 
-        It is null where the network gave scores that are not numbers. A search that can only end in a hypothesis that
-        `is_hopeless` may stop early, and give one of those.
+        It ends with EOS unless its limit cut it off. It is null where the network gave scores that are not numbers.
+        A search that can only end in a hypothesis that `is_hopeless` may stop early, and give one of those, unscored.
         """
         if len(sources) and (lengths_of(sources).max() > self.source_limit or len(prefix) + limits.max() > self.length):
             raise ValueError("a source or a limit is longer than this decoder was sized for")
@@ -95,7 +96,9 @@ class Decoder:
             with self._line:
                 self._jobs.remove(job)
                 self._line.notify_all()
-        return pa.array([job.found[index] for index in range(len(sources))], pa.list_(pa.int32()))
+        found = [job.found[index] for index in range(len(sources))]
+        tokens, bits = (pa.array([None if one is None else one[part] for one in found], IDS) for part in range(2))
+        return tokens, bits.view(pa.list_(pa.float32()))
 
     def _finish(self, job: _Job, progress: Progress | None) -> None:
         ceiling = len(job.sources)
@@ -191,13 +194,13 @@ class _Batch:
             job, index = self._sentences[slot]
             live = tokens[slot, : width[slot], len(job.prefix) : report[slot, POSITION] + 1]
             # The search's result would be the best that has ended, or would begin with a live one.
-            rivals = [*live, best] if len(best := self._best(slot, report)) else live
+            rivals = [*live, best] if len(best := self._best(slot, report)[0]) else live
             if job.is_hopeless and all(job.is_hopeless(one.tolist(), job.sources[index].as_py()) for one in rivals):
                 self.steps.abandon(slot)
-                self._release(slot, live[0].copy())
+                self._release(slot, np.stack([live[0], 0 * live[0]]))
 
     def _best(self, slot: int, report: Report) -> Report:
-        return report[slot, BEST + len(self._sentences[slot][0].prefix) : BEST + report[slot, BEST_LENGTH]]
+        return report[slot, BEST:].reshape(2, -1)[:, len(self._sentences[slot][0].prefix) : report[slot, BEST_LENGTH]]
 
     def _release(self, slot: int, hypothesis: Report | None) -> None:
         job, index = self._sentences.pop(slot)

@@ -40,7 +40,7 @@ class Translator:
         self.decoder = Decoder(network, settings.beam, source_limit(settings), settings.max_tokens + 1, margin)
 
     def __call__(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> pa.Table:
-        """Translates the rows' `source_ids`, and returns the rows with `output_ids`. Threads may call it at once."""
+        """Translates the rows' `source_ids` to `output_ids` and `output_log_probs`. Threads may call it at once."""
         prompt, sources = prompt_for(settings), rows["source_ids"].combine_chunks()
 
         def loops(output: list[int], source: list[int]) -> bool:
@@ -51,8 +51,11 @@ class Translator:
         kinds = np.array(pc.binary_join(sources.cast(pa.list_(pa.string())), " ").dictionary_encode().indices)
         distinct = sources.take(np.unique(kinds, return_index=True)[1])
         limits = np.full(len(distinct), settings.max_tokens + 1)  # and EOS
-        outputs = self.decoder.search(distinct, prompt.prefix, limits, progress, loops).take(kinds)
-        return with_columns(rows, output_ids=outputs, reason=reason_unless(np.array(outputs.is_valid(), bool)))
+        ids, log_probs = (
+            one.take(kinds) for one in self.decoder.search(distinct, prompt.prefix, limits, progress, loops)
+        )
+        reason = reason_unless(np.array(ids.is_valid(), bool))
+        return with_columns(rows, output_ids=ids, output_log_probs=log_probs, reason=reason)
 
 
 def translate_lines(

@@ -160,7 +160,7 @@ def test_a_later_call_joins_the_search_of_an_earlier_one(reference, admitted, fi
 
     def call(part, progress=None):
         limits = np.full(len(texts[part]), 41)
-        return decoder.search(encoded(texts[part], settings), prefix, limits, progress).to_pylist()
+        return decoder.search(encoded(texts[part], settings), prefix, limits, progress)[0].to_pylist()
 
     def watch(_):
         if not later:
@@ -196,7 +196,7 @@ def test_a_search_stops_early_only_where_every_outcome_is_hopeless(reference, mo
         return not spoilers.isdisjoint(output)
 
     sources = encoded(sentences(500)[:100], settings)
-    found = decoder.search(sources, prompt.prefix, np.full(100, 41), None, spoiled).to_pylist()
+    found = decoder.search(sources, prompt.prefix, np.full(100, 41), None, spoiled)[0].to_pylist()
     assert [*map(spoiled, found)] == [*map(spoiled, reference[:100])]
     assert all(ours == whole for ours, whole in zip(found, reference, strict=False) if not spoiled(whole))
     assert sum(output[-1] != prompt.eos for output in found) > 3

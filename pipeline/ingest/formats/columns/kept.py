@@ -7,10 +7,10 @@ from .....schemas.columns import DATA, FURTHER_REFS, REJECTS
 
 # A reader yields each of several MT columns under this prefix, followed by its system's name.
 SYSTEM = "mt:"
-_OURS = {*DATA.names, *REJECTS.names, FURTHER_REFS.name, "pair", "score", "error_spans", "mt_logprob"}
+_OURS = {*DATA.names, *REJECTS.names, FURTHER_REFS.name, "pair"}
 # What ingest and the workers add to a row on its way.
 _SCRATCH = re.compile(
-    r"fault|place|owner|surface|windows|readings|major_prob|ref\d+|(source|output|joint|src|ref)_ids"
+    r"fault|place|owner|surface|windows|readings|major_prob|output_log_probs|ref\d+|(source|output|joint|src|ref)_ids"
     rf"|(src|mt|ref)_(pieces|traits)|{SYSTEM}.*",
     re.DOTALL,
 )
