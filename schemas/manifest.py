@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer
 from .columns import FORMAT_VERSION
 from .parsing.languages import parse_pair
 from .runs import RunTotals
-from .settings import Model, Options, Precision, Settings
+from .settings import DEFAULT_MIXTURE, Mixture, Model, Options, Precision, Settings
 from .thresholds import OK_PROB_CUT, Thresholds
 
 BINS = 50
@@ -30,6 +30,7 @@ def origin_of(name: str, split: Split) -> str:
 class Fingerprint(Options):
     """Everything but the inputs that decides a pair's rows."""
 
+    generate: Mixture = Field(default=DEFAULT_MIXTURE, exclude_if=lambda mixture: mixture == DEFAULT_MIXTURE)
     translator: Model | None
     encoder: Model
     similarity: Model | None

@@ -15,7 +15,15 @@ from .errors import WordqeError
 from .inputs import Corpus, Paths
 from .parsing.languages import parse_pair
 from .parsing.toml import located, located_model, read_toml
-from .settings import DEFAULT_ENCODER, DEFAULT_SIMILARITY, DEFAULT_TRANSLATOR, Options, Precision, is_trained_judge
+from .settings import (
+    DEFAULT_ENCODER,
+    DEFAULT_MIXTURE,
+    DEFAULT_SIMILARITY,
+    DEFAULT_TRANSLATOR,
+    Options,
+    Precision,
+    is_trained_judge,
+)
 from .thresholds import Thresholds, shipped_thresholds
 
 MODELS = ("translator", "encoder", "similarity", "judge")
@@ -81,6 +89,8 @@ class PairRecipe(Choices):
             raise WordqeError("`pretokenized` is for MT that exists; leave it out, or set `translator = false`")
         if self.both_directions and not self.translator:
             raise WordqeError("`both_directions` needs a translator; leave it out when labelling MT that exists")
+        if self.generate != DEFAULT_MIXTURE and not self.translator:
+            raise WordqeError("`generate` needs a translator; leave it out when labelling MT that exists")
         if self.settings:
             values, found = apply_calibration(self.settings, pair, values)
         else:
@@ -105,7 +115,9 @@ class Recipe(Choices):
     model_config = ConfigDict(json_schema_extra={"$schema": "https://json-schema.org/draft/2020-12/schema"})
 
     out: str | None = Field(default=None, description="The dataset's folder: a path, s3:// or gs://")
-    pairs: dict[str, PairRecipe] = Field(min_length=1, description="By their languages, as in en-de")
+    pairs: dict[str, PairRecipe] = Field(
+        default={}, description="By their languages, as in en-de; none, for any corpus"
+    )
 
     @field_validator("pairs")
     @classmethod
@@ -125,6 +137,13 @@ class Recipe(Choices):
             raise WordqeError(f"{path}: {error}") from None
         return recipe._under(Path(path).parent.resolve())
 
+    def applied_to(self, inputs: Sequence[str | os.PathLike[str]], pair: str) -> Self:
+        """This recipe, which names no pairs, for one corpus."""
+        if self.pairs:
+            raise WordqeError("the recipe names its inputs and pairs itself; leave out INPUT and --pair")
+        pairs = {pair: {"inputs": [*map(os.fspath, inputs)]}}
+        return validated(type(self), self.model_dump(exclude_unset=True) | {"pairs": pairs})
+
     @staticmethod
     def overridable() -> list[str]:
         """The flags of `build`."""
@@ -139,7 +158,7 @@ class Recipe(Choices):
         recipe = self.model_dump(exclude_unset=True) | given
         if more:
             recipe["exclude"] = [*self.exclude, *([more] if isinstance(more, str) else more)]
-        for level in (recipe, *recipe["pairs"].values()):
+        for level in (recipe, *recipe.setdefault("pairs", {}).values()):
             for role in given.keys() & level.get("licences", {}):
                 del level["licences"][role]  # It was another model's.
         for pair in recipe["pairs"].values():
@@ -150,6 +169,8 @@ class Recipe(Choices):
 
     def resolved(self) -> dict[str, PairRecipe]:
         """Each pair with what it inherits. Test sets and licences add up; a pair's other keys replace the recipe's."""
+        if not self.pairs:
+            raise WordqeError("the recipe names no pairs; give INPUT and --pair too, or a table such as [pairs.en-de]")
         shared, found = self.model_dump(include=set(Choices.model_fields), exclude_unset=True), {}
         for name, pair in self.pairs.items():
             own = pair.model_dump(exclude_unset=True)
@@ -164,7 +185,7 @@ class Recipe(Choices):
         recipe = self.model_dump(exclude_unset=True)
         if self.out is not None:
             recipe["out"] = locate(self.out)
-        for level in (recipe, *recipe["pairs"].values()):
+        for level in (recipe, *recipe.get("pairs", {}).values()):
             if "exclude" in level:
                 level["exclude"] = [locate(path) for path in level["exclude"]]
             if level.get("settings"):

@@ -129,7 +129,7 @@ def _labelled(rows, settings):
         "score": chance.astype(np.float32),
     }
     if settings.translator or "system" not in columns:
-        columns["system"] = pa.repeat(pa.scalar(settings.system, pa.string()), count)
+        columns["system"] = pa.repeat(pa.scalar(next(iter(settings.systems), None), pa.string()), count)
     return pa.table(columns)
 
 

@@ -88,7 +88,8 @@ def _objective(config: Config, data: Splits, start: Model, link_encoder: Model |
     known = estimator.traits if estimator.traits and estimator.traits.thresholds else None
     regression = known.regression if known else any(one.soft for one in data.train)
     regression = config.head == "regression" if config.head else regression
-    given = config, estimator, framer, loaders, dev, processes, regression, data.learnt
+    references = [row for row in data.references if framer.fits(row, config.marking)]
+    given = config, estimator, framer, loaders, dev, references, processes, regression, data.learnt
     if not config.marking:
         return _TAUGHT.get(config.method, Tagging)(*given)
     linker = Linker(link_encoder, config.link_layer, processes.device, processes.precision) if link_encoder else None

@@ -97,7 +97,6 @@ class ShardWorker:
             self._filter(shard, settings)
         if settings.translator:
             shard.keep(self._on_device(shard, "translate", self.translator, shard.rows, settings))
-            shard.rows = with_columns(shard.rows, system=pa.repeat(settings.system, len(shard.rows)))
             with shard.stage("words"):
                 shard.keep(pool.run(read_translations, shard.rows, settings, ["src", "source_ids", "output_ids"]))
                 if settings.language_filter:
@@ -151,7 +150,7 @@ class ShardWorker:
         return self._model("filter", settings, model, lambda: Similarity(model, self._arithmetic(settings)))
 
     def translator(self, settings: Settings) -> Translator:
-        key = settings.translator, settings.approximate, settings.beam, settings.max_tokens
+        key = settings.translator, settings.approximate, settings.beam, settings.max_tokens, *dict(settings.generate)
         return self._model("translate", settings, key, lambda: Translator(settings, self.device))
 
     def labeller(self, settings: Settings) -> WordLabeller:

@@ -107,7 +107,8 @@ class TimedWorker(ShardWorker):
             with self._searching:
                 self._take_time("translate", len(rows), progress)
             ids = self._outputs.take(rows["line"].to_numpy() - 1)
-            return with_columns(rows, output_ids=ids, output_log_probs=ids.cast(pa.list_(pa.float32())))
+            log_probs, systems = ids.cast(pa.list_(pa.float32())), pa.repeat(settings.systems[0], len(rows))
+            return with_columns(rows, output_ids=ids, output_log_probs=log_probs, system=systems)
 
         return translate
 

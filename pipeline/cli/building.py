@@ -36,8 +36,12 @@ def _job(
     ] = None,
     pair: Annotated[str | None, flag("The inputs' languages, as in en-de.", "SRC-TGT")] = None,
     out: Annotated[str | None, flag("The dataset's folder: a path, s3:// or gs://.", "DIR")] = None,
-    recipe: Annotated[str | None, flag("A TOML recipe in place of INPUT. Flags override it.", "FILE")] = None,
+    recipe: Annotated[str | None, flag("A TOML recipe, with or without inputs. Flags override it.", "FILE")] = None,
     translator: flags.Translator = None,
+    generate: Annotated[
+        list[str] | None,
+        flag("beam or sample. Repeat it to mix them, as in beam=3 and sample=1. Default: beam.", "KIND"),
+    ] = None,
     beam: flags.Beam = None,
     max_tokens: flags.MaxTokens = None,
     approximate: flags.Approximate = None,
@@ -52,19 +56,21 @@ def _job(
 ) -> _Job:
     from ...schemas.recipe import Recipe, Resources
 
-    if recipe and (inputs or pair):
-        raise WordqeError("--recipe names the inputs and pairs itself; leave out INPUT and --pair")
-    if not recipe and not (inputs and pair):
-        raise WordqeError(f"give INPUT and --pair, or --recipe; see `wordqe {context.info_name} --help`")
+    base = Recipe.read(recipe) if recipe else Recipe()
+    if not base.pairs and not (inputs and pair):
+        advice = f"since {recipe} names no pairs" if recipe else "or --recipe"
+        raise WordqeError(f"give INPUT and --pair, {advice}; see `wordqe {context.info_name} --help`")
+    if inputs or pair:
+        base = base.applied_to(inputs or [], pair or "")
     if similarity and no_similarity:
         raise WordqeError("give --similarity or --no-similarity, not both")
-    base = Recipe.read(recipe) if recipe else Recipe.model_validate({"pairs": {pair: {"inputs": inputs}}})
     given = context.params | {"exclude": exclude or None, "similarity": False if no_similarity else similarity}
     # `plan` has a --sample of its own.
     given |= {"sample": given.get("build_sample", given["sample"]), "keep": given["keep"] or None}
+    given["generate"] = generate or None
     whole = base.override(**{key: given[key] for key in Recipe.overridable()})
     return _Job(
-        whole, out or whole.out, settle(Resources, given), not given["no_check"], context.params["show"], not recipe
+        whole, out or whole.out, settle(Resources, given), not given["no_check"], context.params["show"], bool(inputs)
     )
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from ...schemas.columns import Reason, later_columns
 from ...schemas.manifest import VALIDATION_FOLDER, Derivation, Manifest, PairRecord
 from ...schemas.recipe import MODELS
+from ...schemas.settings import as_flags
 
 _CHECK = """\
 root = "."
@@ -174,7 +175,7 @@ def _facts(pair: PairRecord) -> str:
         model = getattr(pair.fingerprint, role)
         facts.append((role.capitalize(), _text(f"{model.name} at {model.revision}") if model else _WITHOUT[role]))
     options = pair.fingerprint.model_dump(exclude={*MODELS, "splitters", "exclude"})
-    facts.append(("Settings", ", ".join(f"`{key}` {value}" for key, value in options.items())))
+    facts.append(("Settings", ", ".join(f"`{key}` {as_flags(value)}" for key, value in options.items())))
     if pair.thresholds:
         facts.append(("Thresholds", str(pair.thresholds)))
     facts.append(("Fingerprint", f"`{pair.digest}`"))

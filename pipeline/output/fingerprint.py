@@ -8,7 +8,7 @@ from ...schemas.errors import WordqeError
 from ...schemas.manifest import Fingerprint, PairRecord
 from ...schemas.parsing.languages import parse_pair
 from ...schemas.recipe import PairRecipe
-from ...schemas.settings import METHOD_VERSION, Model, Options
+from ...schemas.settings import METHOD_VERSION, Model, Options, as_flags
 from ...workers.stages import Stages, shipped_judge_digest
 
 _VERSIONS = {"method_version", "judge_digest", "splitters"}
@@ -106,4 +106,4 @@ def _settings(earlier: Fingerprint, now: Fingerprint) -> Iterator[str]:
 def _show(value: object) -> str:
     if isinstance(value, Model):
         return f"{value.name} at {(value.revision or '')[:20]}"
-    return "none" if value is None else str(value)
+    return "none" if value is None else as_flags(value)

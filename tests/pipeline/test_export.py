@@ -28,6 +28,7 @@ from wordqe.training.model.inference import Inference, best_thresholds
 from wordqe.training.train import train
 from wordqe.workers.dataset.reader import LABELS
 from wordqe.workers.evaluation import grid_search
+from wordqe.workers.evaluation.scores import THRESHOLDS
 from wordqe.workers.pages.post_editing import write_page
 
 
@@ -68,7 +69,7 @@ def test_training_checks_against_ok_prob_cut_in_the_middle():
     one = Instance.unlabelled([], ["word"] * 40)
     one.targets[one.place("mt")] = [0.4, *[0.7] * 9, *[0.99] * 30]
     chances = np.where(one.targets > 0.5, 0.9, 0.1).astype(np.float32)
-    assert best_thresholds([one], [Inference(chances, None, None, None)], ["mt"], None)[1] == {"mt": 1}
+    assert best_thresholds([one], [Inference(chances, None, None, None)], {"mt": THRESHOLDS})[1] == {"mt": 1}
 
 
 @pytest.mark.parametrize("label", LABELS)

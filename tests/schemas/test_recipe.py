@@ -120,3 +120,46 @@ def test_the_papers_recipe_has_its_six_pairs_and_no_filter():
     }
     models = {(pair.translator, pair.encoder, pair.similarity) for pair in pairs.values()}
     assert models == {(DEFAULT_TRANSLATOR, DEFAULT_ENCODER, False)}
+
+
+@pytest.mark.parametrize(
+    "given", ['["sample=1", "beam=3"]', "{ beam = 75, sample = 25 }", "{ sample = 0.25, beam = 0.75 }"]
+)
+def test_equal_proportions_are_one_mixture(read, given):
+    recipe = read(f"generate = {given}").applied_to(["a.tsv"], "en-de")
+    assert recipe.resolved()["en-de"].generate == (("beam", 0.75), ("sample", 0.25))
+    jsonschema.validate(tomllib.loads(f"generate = {given}"), Recipe.model_json_schema())
+
+
+def test_a_pair_may_go_back_to_beam_search(read):
+    recipe = read(
+        "generate = 'sample'\npairs.en-de = { inputs = 'a.tsv', generate = 'beam' }\npairs.en-fr.inputs = 'b'"
+    )
+    assert [pair.generate for pair in recipe.resolved().values()] == [(("beam", 1),), (("sample", 1),)]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("[]", "one above 0"),
+        ("{ beam = 0 }", "one above 0"),
+        ("{ beam = 2, sample = -1 }", "0 or more"),
+        ("{ beam = nan }", "one above 0"),
+        ("['beam', 'beam=2']", "named twice"),
+        ("{ sample = [1] }", "give a number"),
+        ("3", "'3' is no way"),
+        ("'sample'\ntranslator = false", "needs a translator"),
+    ],
+)
+def test_a_wrong_mixture_is_named(read, given, cause):
+    with pytest.raises(WordqeError, match=cause):
+        read(f"generate = {given}").applied_to(["a.tsv"], "en-de").resolved()["en-de"].settled("en-de")
+
+
+def test_a_recipe_without_pairs_keeps_its_own_paths_and_is_no_build_alone(read, tmp_path):
+    recipe = read("translator = 'tuned'\nexclude = 'test.txt'")
+    [pair] = recipe.applied_to(["a.en", "a.de"], "EN-deu").resolved().values()
+    assert (pair.translator, pair.exclude) == (str(tmp_path / "tuned"), (str(tmp_path / "test.txt"),))
+    assert [one.files for one in pair.inputs] == [("a.en", "a.de")]
+    with pytest.raises(WordqeError, match="names no pairs"):
+        recipe.resolved()

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests import planted
 from tests.rig import free_port
+from wordqe.schemas.columns import DATA
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.settings import Model
 from wordqe.training.config import Config, DataSource
@@ -30,6 +32,7 @@ from wordqe.training.engine.workspace import Workspace
 from wordqe.training.grid import Answers
 from wordqe.training.model.backbone import Dropout, encode, freeze
 from wordqe.training.model.estimator import Estimator
+from wordqe.training.model.inference import FALSE_ALARMS
 from wordqe.training.predict import Predictor
 from wordqe.training.train import train
 from wordqe.workers.nn import hub
@@ -247,3 +250,20 @@ def test_the_rate_rises_and_falls():
     config = Config(out="x", train="x", epochs=2, learning_rate=1, warmup=0.25, decay=True)
     rates = [loop.learning_rate(config, step / 4, (step + 1) / 4) for step in range(8)]
     assert rates == pytest.approx([0.5, 1, 1, 5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6])
+
+
+def test_without_peoples_tags_the_threshold_spares_correct_translations(toy, tmp_path):
+    """These labels, like a build's, often call right words wrong: some words seldom, and others mostly."""
+    rows, random = planted.table(range(600), named=True).to_pylist(), np.random.default_rng(0)
+    for row in rows:
+        chances = [0.1 + zlib.crc32(word.encode()) % 9 / 10 for word in row["mt_words"]]
+        row["ter_ok"] = row["ter_ok"] & (random.random(len(chances)) < chances)
+    data = planted.dataset(tmp_path / "data", {"en-de": [pa.Table.from_pylist(rows, DATA)]})
+    correct = [(" ".join(one["src"]), " ".join(one["ref"])) for one in map(planted.sentence, range(600, 900))]
+
+    def marked(out, **keys):
+        train(toy.config(out, train=data, dev=[], sides="mt", label="ter_ok", bad_weight=1, epochs=2, **keys))
+        return np.mean([tag == "BAD" for one in Predictor(out).predict(correct, None) for tag in one["tags"]])
+
+    assert 0.05 < marked(tmp_path / "delivered") < FALSE_ALARMS + 0.05
+    assert marked(tmp_path / "given", threshold=0.5) > 0.35

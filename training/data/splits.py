@@ -61,9 +61,7 @@ class Splits:
         dev_label = "ot_ok" if config.label == "ot_soft" else config.label
         self.train = open_sources(config.train, config, config.label)
         self.unlabelled = open_sources(config.unlabelled, config, None)
-        datasets = [*filter(_is_dataset, config.train)]
-        differ = dev_label != config.label and datasets
-        same = not (config.dev or differ or any(map(_has_validation, datasets)))
+        same = not (config.dev or any(map(_is_dataset, config.train)))
         dev = self.train if same else open_sources(config.dev or config.train, config, dev_label, checking=True)
         self.learnt = {name for one in self.train for name in one.grades}
         self.train = self.train + [made for one in self.train if one.planted and (made := one.planted()).chunks]
@@ -85,6 +83,11 @@ class Splits:
         self.dev = [row for one in dev for row in _sample(one.chunks, config.dev_rows)]
         if not self.dev:
             raise WordqeError("too few rows with different sources to hold some out; take more, or name some as `dev`")
+        # Correct translations stand in for people's tags in the choice of a threshold, unless the model reads them.
+        synthetic = config.method != "judge" and all(map(_is_dataset, config.dev or config.train))
+        self.references = [
+            Instance.unlabelled(row.src, row.ref) for row in self.dev if synthetic and row.ref is not None
+        ]
         for side in config.tagged:
             targets = np.concatenate([row.targets[row.place(side)] for row in self.dev])
             if len(np.unique(targets[~np.isnan(targets)])) < 2:
@@ -116,10 +119,6 @@ def _is_dataset(source: DataSource) -> bool:
     return "://" in source.path or is_dataset(source.path)
 
 
-def _has_validation(source: DataSource) -> bool:
-    return bool(DatasetReader(source.path, allow_incomplete=True).manifest.rows_validation)
-
-
 def _dataset(source: DataSource, config: Config, label: str | None, checking: bool) -> Iterator[Subset]:
     dataset = DatasetReader(source.path, allow_incomplete=True)
     url, manifest = dataset.store.url, dataset.manifest
@@ -129,7 +128,7 @@ def _dataset(source: DataSource, config: Config, label: str | None, checking: bo
         raise WordqeError(f"{url}: `links` go with tagged files; a dataset's come through its references")
     labels = {side: name for side, name in (("mt", label), ("gap", label and "ter_gap_ok")) if name}
     wanted = {side: name for side, name in labels.items() if side in config.sides}
-    texts = ["src_words", "mt_words", *(["ref_words"] if config.method in (*ALIGNING, "judge") else [])]
+    texts = ["src_words", "mt_words", *(["ref_words"] if checking or config.method in (*ALIGNING, "judge") else [])]
     grades = grades if (grades := _grades_wanted(config, bool(label))) and _has_scores(dataset) else []
     graded = ["mt_spans", "error_spans", "score"] if grades else []
 

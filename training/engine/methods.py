@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from ...workers.evaluation.scores import THRESHOLDS
 from ...workers.nn.trained import Traits
 from ..config import Config
 from ..data.frames import UNKNOWN, Frame, FrameBatch, Framer
@@ -20,7 +21,7 @@ from ..data.instances import Instance, instances_of
 from ..data.links import Linker
 from ..data.loader import Loader
 from ..model.estimator import Estimator, Logits
-from ..model.inference import best_thresholds, estimate, link_f1, score_correlation
+from ..model.inference import best_thresholds, estimate, link_f1, score_correlation, sparing_thresholds
 from .loop import Check, Objective
 from .processes import Processes
 
@@ -36,6 +37,7 @@ class Tagging(Objective[Frame]):
     framer: Framer
     loaders: list[Loader]
     dev: list[Instance]
+    references: list[Instance]  # of `dev`, as translations, where it has no tags from people
     processes: Processes
     regression: bool
     learnt: set[str]  # of `majors` and `score`, those that the rows have
@@ -90,7 +92,11 @@ class Tagging(Objective[Frame]):
     def _check(self, estimator: Estimator, folder: str) -> Check:
         read = partial(estimate, estimator.eval(), self.framer, marks=self.marks, device=self.processes.device)
         estimates = self.processes.map(read, self.dev)
-        thresholds, mccs = best_thresholds(self.dev, estimates, self.config.tagged, self.config.threshold)
+        fixed = self.config.threshold
+        choices = dict.fromkeys(self.config.tagged, THRESHOLDS if fixed is None else np.array([fixed]))
+        if fixed is None and self.references and "mt" in choices:
+            choices["mt"] = sparing_thresholds(self.references, self.processes.map(read, self.references))
+        thresholds, mccs = best_thresholds(self.dev, estimates, choices)
         figures = {f"{side}_mcc": mcc for side, mcc in mccs.items()}
         figures |= {"link_f1": link_f1(self.dev, estimates)} if self.marks else {}
         score = float(np.mean([*mccs.values()])) if mccs else figures["link_f1"]

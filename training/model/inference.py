@@ -1,6 +1,6 @@
 """Runs an estimator on rows, and scores its answers against their labels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...schemas.errors import WordqeError
 from ...schemas.thresholds import OK_PROB_CUT
-from ...workers.evaluation.scores import THRESHOLDS, mcc_by_threshold
+from ...workers.evaluation.scores import THRESHOLDS, Numbers, mcc_by_threshold
 from ...workers.labels.windows import Window
 from ...workers.nn.batches import TokenBudget
 from ...workers.text.lists import Integers, bounds_of, ranges
@@ -21,6 +21,8 @@ from .estimator import Logits
 
 # Two words are linked if each is this likely, on average, to lie in the other's span (Nagata et al., 2020).
 _LINKED = 0.4
+# Without people's tags, a threshold may mark this share of the words of human translations.
+FALSE_ALARMS = 0.15
 
 
 class Inference(NamedTuple):
@@ -106,12 +108,21 @@ def _inside(spans: Tensor) -> Tensor:
     return starts.cumsum(1) * ends.flip(1).cumsum(1).flip(1)
 
 
+def sparing_thresholds(correct: Sequence[Instance], estimates: Sequence[Inference]) -> Numbers:
+    """The thresholds that mark few words of these correct translations.
+
+    A dataset's labels call far more words wrong than people do, and so does the threshold that suits them best.
+    """
+    chances = np.concatenate([one.chances[row.place("mt")] for row, one in zip(correct, estimates, strict=True)])
+    return THRESHOLDS[: max(1, THRESHOLDS.searchsorted(np.quantile(chances, FALSE_ALARMS)))]
+
+
 def best_thresholds(
-    rows: Sequence[Instance], estimates: Sequence[Inference], sides: Iterable[str], fixed: float | None
+    rows: Sequence[Instance], estimates: Sequence[Inference], sides: Mapping[str, Numbers]
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Each side's threshold with the best MCC, or the `fixed` one, and its MCC there."""
-    thresholds, mccs, choices = {}, {}, THRESHOLDS if fixed is None else np.array([fixed])
-    for side in sides:
+    """Of each side's thresholds, that with the best MCC, and its MCC there."""
+    thresholds, mccs = {}, {}
+    for side, choices in sides.items():
         both = np.hstack(
             [np.stack([r.targets, e.chances])[:, r.place(side)] for r, e in zip(rows, estimates, strict=True)]
         )

@@ -26,6 +26,7 @@ class Beams:
         self.score = torch.full((slots, beam), -inf, device=device)
         self.best_score = torch.full((slots,), -inf, device=device)
         self.position, self.last_position, self.finished = torch.zeros(3, slots, dtype=torch.int64, device=device)
+        self.seed = torch.zeros_like(self.position)  # of a sentence that is sampled, and so has one beam; or else 0
         self.tokens = torch.zeros(slots, beam, length, dtype=torch.int32, device=device)
         self.log_probs = torch.zeros(slots, beam, length, device=device)
         # Which beam's cache entry a hypothesis reads at each position: reordering moves these, never the cache.
@@ -35,12 +36,13 @@ class Beams:
         # The order in which slots get rows, when there are too few for all. The spare one stays last.
         self.order = torch.arange(slots, device=device)
 
-    def admit(self, slots: Tensor, prefix: Sequence[int], limits: Tensor) -> None:
+    def admit(self, slots: Tensor, prefix: Sequence[int], limits: Tensor, seeds: Tensor) -> None:
         """Start sentences in idle slots, each to generate at most its limit of tokens after the prefix."""
         self.score[:, 0].index_fill_(0, slots, 0)
         self.best_score.index_fill_(0, slots, -inf)
         self.position.index_fill_(0, slots, len(prefix) - 1)
         self.last_position[slots] = limits + len(prefix) - 2
+        self.seed[slots] = seeds
         for state in self.finished, self.ancestors, self.report:
             state.index_fill_(0, slots, 0)
         for position, token in enumerate(prefix):
@@ -67,7 +69,7 @@ class Beams:
         return BeamRows(slot, beam, position, self.tokens[slot, beam, position], start, width)
 
     def advance(self, rows: BeamRows, log_probs: Tensor, tokens: Tensor) -> None:
-        """Extend the beams, given each row's best `beam + 1` tokens: only one of those can end the sentence."""
+        """Extend the beams, given each row's best `beam + 1` tokens or more: only one of those can end the sentence."""
         beam, runs = self.beam, rows.width > 0
         row = (rows.start[:, None] + self._beams).clamp(max=len(tokens) - 1)  # [slots, beam]
         live = (self._beams < rows.width[:, None])[:, :, None]

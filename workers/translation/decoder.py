@@ -41,6 +41,7 @@ class _Job:
     sources: pa.ListArray
     prefix: Sequence[int]
     limits: Integers
+    seeds: Integers
     is_hopeless: Hopeless | None
     found: dict[int, Report | None] = field(default_factory=dict)  # [2, length]: tokens, and bits of log-probabilities
 
@@ -54,9 +55,17 @@ class Decoder:
     Threads may search at once. The first in line drives the device, and fills idle slots from the calls behind it.
     """
 
-    def __init__(self, network: Seq2Seq, beam: int, source_limit: int, target_limit: int, margin: float | None = None):
+    def __init__(
+        self,
+        network: Seq2Seq,
+        beam: int,
+        source_limit: int,
+        target_limit: int,
+        margin: float | None = None,
+        samples: bool = False,
+    ):
         """Sizes the search. The limits count every token of a source, and every token generated after the prefix."""
-        self.network, self.beam, self.margin = network, beam, margin
+        self.network, self.beam, self.margin, self.samples = network, beam, margin, samples
         self.source_limit, self.length = source_limit, _LONGEST_PREFIX + target_limit
         self.device = network.decoder.arithmetic.device
         self.budget = TokenBudget(self.device)
@@ -77,15 +86,17 @@ class Decoder:
         limits: Integers,
         progress: Progress | None = None,
         is_hopeless: Hopeless | None = None,
+        seeds: Integers | None = None,
     ) -> tuple[pa.ListArray, pa.ListArray]:
         """Each source's best hypothesis without the prefix, and the log-probability of each of its tokens.
 
         It ends with EOS unless its limit cut it off. It is null where the network gave scores that are not numbers.
         A search that can only end in a hypothesis that `is_hopeless` may stop early, and give one of those, unscored.
+        A decoder that `samples` draws the hypothesis of each source whose seed is not 0.
         """
         if len(sources) and (lengths_of(sources).max() > self.source_limit or len(prefix) + limits.max() > self.length):
             raise ValueError("a source or a limit is longer than this decoder was sized for")
-        job = _Job(sources, prefix, limits, is_hopeless)
+        job = _Job(sources, prefix, limits, 0 * limits if seeds is None else seeds, is_hopeless)
         try:
             with self._line:
                 self._jobs.append(job)
@@ -143,7 +154,10 @@ class _Batch:
 
     def __init__(self, decoder: Decoder, slots: int) -> None:
         beams = Beams(slots, decoder.beam, decoder.length, decoder.network.eos, decoder.margin, decoder.device)
-        self.slots, self.steps = slots, Steps(decoder.network, beams, decoder.source_limit, decoder.budget)
+        self.slots, self.steps = (
+            slots,
+            Steps(decoder.network, beams, decoder.source_limit, decoder.budget, decoder.samples),
+        )
         self._waiting: dict[_Job, Integers] = {}
         self._sentences: dict[int, tuple[_Job, int]] = {}  # by slot
         self._ticket = np.full(slots, _IDLE)  # counts up as sentences join
@@ -175,7 +189,7 @@ class _Batch:
             slots, idle = np.split(idle, [len(joining)])
             if len(slots):
                 sources = job.sources.take(joining)
-                self.steps.admit(slots, sources, job.prefix, job.limits[joining])
+                self.steps.admit(slots, sources, job.prefix, job.limits[joining], job.seeds[joining])
                 self._sentences |= {slot: (job, i) for slot, i in zip(slots.tolist(), joining.tolist(), strict=True)}
                 self._ticket[slots], self._width[slots] = self._joined + np.arange(len(slots)), 1
                 self._overdue[slots] = lengths_of(sources) * _OVERDUE

@@ -13,6 +13,7 @@ from ..nn.batches import Integers, Packed, TokenBudget, lengths_of
 from ..nn.device import upload
 from ..nn.layers import Cache, Seq2Seq
 from .beam import Beams
+from .sampling import SAMPLED_TOKENS, drawn
 
 Report = npt.NDArray[np.int32]
 Outcome = tuple[Report, Report | None]  # `Beams.report` after a step, and `Beams.tokens` if they were asked for
@@ -22,9 +23,9 @@ _GPU_LAG = 2
 
 
 class Steps:
-    def __init__(self, network: Seq2Seq, beams: Beams, source_limit: int, budget: TokenBudget) -> None:
+    def __init__(self, network: Seq2Seq, beams: Beams, source_limit: int, budget: TokenBudget, samples: bool) -> None:
         self.network, self.beams, self.budget, self.device = network, beams, budget, beams.tokens.device
-        stack, (slots, beam, length) = network.decoder, beams.tokens.shape
+        stack, (slots, beam, length), self.samples = network.decoder, beams.tokens.shape, samples
 
         def entries(*shape: int) -> list[torch.Tensor]:
             shape = (slots, *shape, 2 * stack.inner)
@@ -37,7 +38,9 @@ class Steps:
         if self.lag:
             self._pool, self._capturing = torch.cuda.graph_pool_handle(), torch.cuda.Stream(self.device)
 
-    def admit(self, slots: Integers, sources: pa.ListArray, prefix: Sequence[int], limits: Integers) -> None:
+    def admit(
+        self, slots: Integers, sources: pa.ListArray, prefix: Sequence[int], limits: Integers, seeds: Integers
+    ) -> None:
         """Encode the sources, and run the forced tokens: one row a sentence, and no logits."""
 
         def encode(indices: Integers) -> None:
@@ -47,7 +50,7 @@ class Steps:
 
         deque(self.budget.map(encode, lengths_of(sources)), maxlen=0)
         on_device = upload(slots, self.device)
-        self.beams.admit(on_device, prefix, upload(limits, self.device))
+        self.beams.admit(on_device, prefix, upload(limits, self.device), upload(seeds, self.device))
         for position in range(len(prefix) - 1):
             self.network.decoder.decode(self.beams.forced_rows(on_device, position), self.beams.ancestors, self.cache)
 
@@ -78,7 +81,10 @@ class Steps:
     def _step(self, count: int) -> None:
         rows = self.beams.rows(count)
         hidden = self.network.decoder.decode(rows, self.beams.ancestors, self.cache)
-        self.beams.advance(rows, *self.network.best_tokens(hidden, self.beams.beam + 1))
+        log_probs, tokens = self.network.best_tokens(hidden, SAMPLED_TOKENS if self.samples else self.beams.beam + 1)
+        if self.samples:
+            log_probs = drawn(log_probs, tokens, self.beams.seed[rows.slot], rows.position)
+        self.beams.advance(rows, log_probs, tokens)
 
     def _capture(self, count: int) -> torch.cuda.CUDAGraph:
         # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.

@@ -24,6 +24,7 @@ from ..nn.overflow import reason_unless, with_fallback
 from ..text.children import GPU_LANES, TextPool
 from .decoder import Decoder
 from .prompts import Translation, encode_sources, prompt_for, read_translations, source_limit
+from .sampling import kinds_and_seeds
 
 # In approximate mode, a beam this far behind the best, in log-probability, is dropped.
 PRUNING_MARGIN = 0.7
@@ -37,10 +38,11 @@ class Translator:
         with torch.inference_mode():
             network = architectures.seq2seq(hub.weights("AutoModelForSeq2SeqLM", settings.translator), arithmetic)
         margin = PRUNING_MARGIN if settings.approximate else None
-        self.decoder = Decoder(network, settings.beam, source_limit(settings), settings.max_tokens + 1, margin)
+        beam = settings.beam if "beam" in dict(settings.generate) else 1
+        self.decoder = Decoder(network, beam, source_limit(settings), settings.max_tokens + 1, margin, settings.samples)
 
     def __call__(self, rows: pa.Table, settings: Settings, progress: Progress | None = None) -> pa.Table:
-        """Translates the rows' `source_ids` to `output_ids` and `output_log_probs`. Threads may call it at once."""
+        """Translates the rows' `source_ids` to `output_ids`, `output_log_probs` and `system`. Threads may share it."""
         prompt, sources = prompt_for(settings), rows["source_ids"].combine_chunks()
 
         def loops(output: list[int], source: list[int]) -> bool:
@@ -48,14 +50,14 @@ class Translator:
             return prompt.read([*output, prompt.eos], source).fault is Reason.MT_LOOP
 
         # A source that occurs twice is translated once.
-        kinds = np.array(pc.binary_join(sources.cast(pa.list_(pa.string())), " ").dictionary_encode().indices)
-        distinct = sources.take(np.unique(kinds, return_index=True)[1])
+        spelt = pc.binary_join(sources.cast(pa.list_(pa.string())), " ").dictionary_encode()
+        numbers, (kinds, seeds) = np.array(spelt.indices), kinds_and_seeds(spelt.dictionary, settings.generate)
+        distinct = sources.take(np.unique(numbers, return_index=True)[1])
         limits = np.full(len(distinct), settings.max_tokens + 1)  # and EOS
-        ids, log_probs = (
-            one.take(kinds) for one in self.decoder.search(distinct, prompt.prefix, limits, progress, loops)
-        )
+        found = self.decoder.search(distinct, prompt.prefix, limits, progress, loops, seeds)
+        ids, log_probs, systems = (each.take(numbers) for each in (*found, pa.array(settings.systems).take(kinds)))
         reason = reason_unless(np.array(ids.is_valid(), bool))
-        return with_columns(rows, output_ids=ids, output_log_probs=log_probs, reason=reason)
+        return with_columns(rows, output_ids=ids, output_log_probs=log_probs, system=systems, reason=reason)
 
 
 def translate_lines(

@@ -123,7 +123,10 @@ def test_a_private_ray_stays_on_loopback_and_ends_with_its_driver(tmp_path, monk
         ("a.en a.de --pair en-de --out out", r"a\.(en|de).* line"),
         ("a.tsv --pair en-de", "no output folder"),
         ("a.tsv --out out", "give INPUT and --pair, or --recipe"),
-        ("a.tsv --recipe r.toml", "leave out INPUT"),
+        ("a.tsv --recipe whole.toml", "leave out INPUT"),
+        ("a.tsv --recipe any.toml", "give INPUT and --pair, since any.toml names no pairs"),
+        ("a.tsv --pair en-de --out out --generate nbest", "--generate: 'nbest' is no way to make MT; choose beam or"),
+        ("a.tsv --pair en-de --out out --generate sample=half", "--generate: the share of sample is 'half'"),
         ("--recipe r.toml", "r.toml: can't read the recipe"),
         ("none.tsv --pair en-de --out out", "none.tsv: no such file"),
         ("a.tsv --pair english --out out", "not a language pair"),
@@ -140,6 +143,8 @@ def test_bad_arguments_get_one_line_before_any_model(command, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("wordqe.workers.nn.hub.pin", None)
     corpus(tmp_path / "a.tsv", 5)
+    Path("whole.toml").write_text("pairs.en-de.inputs = 'a.tsv'")
+    Path("any.toml").write_text("beam = 2")
     Path("a.en").write_text("one\ntwo\nthree\n")
     Path("a.de").write_text("eins\nzwei\n")
     status, output, errors = command("build", *arguments.split())

@@ -12,6 +12,7 @@ import pytest
 
 from tests import rig
 from tests.trivial import TrivialStages, corpus
+from tests.workers.translation.test_decoder import sentences
 from wordqe.pipeline.build import build
 from wordqe.pipeline.status import status as build_status
 from wordqe.pipeline.verify import verify
@@ -71,6 +72,28 @@ def test_kills_of_every_kind_change_no_row(nodes, arguments, undisturbed, tmp_pa
     assert rig.contents(tmp_path / "out") == undisturbed
     assert verify(tmp_path / "out").problems == []
     assert not [*tmp_path.glob("out/_work/tmp/*"), *tmp_path.glob("out/_work/staged")]
+
+
+def test_kills_change_no_row_of_a_mixture(nodes, tiny_m2m, tiny_encoder, tmp_path):
+    """With small real models, and a recipe that names no pairs."""
+    sources = sentences(1200)
+    (source := tmp_path / "toy.tsv").write_text("".join(f"{text}\tmein Hund {at}\n" for at, text in enumerate(sources)))
+    (recipe := tmp_path / "any.toml").write_text(
+        f"translator = '{tiny_m2m}'\nencoder = '{tiny_encoder}'\nsimilarity = false\nprecision = 'fp32'\n"
+        "threshold = 0.3\nshard_size = 25\ngenerate = { beam = 2, sample = 2 }"
+    )
+    arguments = [source, "--pair", "en-de", "--recipe", recipe, "--no-check", "--device", "cpu", "--workers", 1]
+    rig.build_under_fire(nodes, arguments, tmp_path / "out", ["actor", "driver"], 1)
+    whole = Recipe.read(recipe).applied_to([source], "en-de").override(generate=["sample", "beam"])
+    resources = Resources(address=nodes.address, device="cpu", workers=1)
+    build(whole, tmp_path / "calm", resources, check=False)
+    data, rejects = rig.contents(tmp_path / "out")
+    assert [data, rejects] == rig.contents(tmp_path / "calm")
+    assert {*data["system"].to_pylist()} == {"./m2m100 beam 5", "./m2m100 sample"}
+    assert not data["mt_logprob"].null_count
+    assert verify(tmp_path / "out").problems == []
+    with pytest.raises(WordqeError, match=r"generate was beam=0\.5 sample=0\.5 and is now beam=1\."):
+        build(whole.override(generate="beam"), tmp_path / "out", resources, check=False)
 
 
 def test_s3_holds_input_and_output_through_an_outage_and_no_credential(s3, nodes, source, undisturbed):

@@ -13,6 +13,7 @@ import torch
 from wordqe.workers.nn.batches import BeamRows, Packed
 from wordqe.workers.nn.kernels.plain import Norm
 from wordqe.workers.nn.linear import Arithmetic
+from wordqe.workers.translation.sampling import SAMPLED_TOKENS
 
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -106,18 +107,18 @@ def test_attend_source_reads_no_further_than_the_source(backend, rows):
     close(kernels.attend_source(query, source, torch.tensor([37, 9, 1], device=device), rows, 3), expected, dtype)
 
 
-@pytest.mark.parametrize("size", [50, 9001])
-def test_vocabulary_gives_the_best_log_probabilities(backend, size):
+@pytest.mark.parametrize(("size", "count"), [(50, 6), (9001, 6), (9001, SAMPLED_TOKENS)])
+def test_vocabulary_gives_the_best_log_probabilities(backend, size, count):
     kernels, device, dtype = backend
     # Unit vectors pick out columns, so the logits are exact. In the last, the best tokens share a lane.
     weight = (torch.randn(size, 16, device=device) * 4).to(dtype)
     weight[7::1024, 2] = 30 + torch.arange(len(weight[7::1024]))
     hidden = torch.eye(3, 16, device=device, dtype=dtype)
-    log_probs, tokens = kernels.Vocabulary(weight, None, Arithmetic(device, dtype).linear)(hidden, 6)
+    log_probs, tokens = kernels.Vocabulary(weight, None, Arithmetic(device, dtype).linear)(hidden, count)
     expected = weight.T[:3].double().log_softmax(1)
-    close(log_probs, expected.topk(6).values, torch.float32)
+    close(log_probs, expected.topk(count).values, torch.float32)
     close(log_probs, expected.gather(1, tokens.long()), torch.float32)
-    assert all(len(set(row)) == 6 for row in tokens.tolist())
+    assert all(len(set(row)) == count for row in tokens.tolist())
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -171,7 +171,8 @@ def test_a_search_that_reads_its_reports_late_and_is_short_of_rows_translates_al
         assert search(texts[part], settings, translator) == expected[part]
 
 
-def test_a_plain_step_reads_nothing_on_the_host_and_bounds_its_memory(plain_kernels):
+@pytest.mark.parametrize("kinds", ["beam", ["beam", "sample"]])
+def test_a_plain_step_reads_nothing_on_the_host_and_bounds_its_memory(plain_kernels, kinds):
     """Meta tensors have no values, so whatever a CUDA graph can't hold, a read or a shape from data, raises."""
     sizes = []
 
@@ -182,7 +183,8 @@ def test_a_plain_step_reads_nothing_on_the_host_and_bounds_its_memory(plain_kern
                 sizes.append(result.numel())
             return result
 
-    batch = decoder._Batch(Translator(tiny_settings("t5", max_tokens=40), torch.device("meta")).decoder, 32).steps
+    settings = tiny_settings("t5", max_tokens=40, generate=kinds)
+    batch = decoder._Batch(Translator(settings, torch.device("meta")).decoder, 32).steps
     with torch.no_grad(), Sizes():
         batch._step(150)
     assert max(sizes) <= plain._PART < batch.cache.history[0].numel() / 4

@@ -49,7 +49,9 @@ def shared_out(text, words, architecture="t5"):
 @pytest.mark.parametrize("architecture", ["t5", "bart"])
 def test_characters_that_were_unknown_or_split_into_bytes_count_for_their_word(architecture):
     found, count = shared_out("mein Nečas 🐕 Hund", ["mein", "Nečas", "🐕", "Hund"], architecture)
-    assert np.cumsum(found) == pytest.approx([*map(count, ["mein", "mein Nečas", "mein Nečas 🐕", "mein Nečas 🐕 Hund"])])
+    assert np.cumsum(found) == pytest.approx(
+        [*map(count, ["mein", "mein Nečas", "mein Nečas 🐕", "mein Nečas 🐕 Hund"])]
+    )
 
 
 def test_a_subword_across_two_words_is_shared():
