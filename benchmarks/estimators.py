@@ -1,8 +1,8 @@
 """How well each way of training does on MLQE-PE en-de Test20, at a size that two cores manage.
 
-    python -m benchmarks.estimators direct labels alignment teacher --mlqe DIR --corpus DATASET --out DIR
+    python -m benchmarks.estimators direct alignment teacher --mlqe DIR --out DIR
 
-Only `labels` needs --corpus, the dataset of estimators_corpus.toml. The same command resumes.
+The same command resumes.
 """
 
 import argparse
@@ -20,18 +20,12 @@ SMALL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SIDES = ["mt", "gap", "source"]
 
 
-def direct(run, data, corpus):
+def direct(run, data):
     encoder = "FacebookAI/xlm-roberta-base"
     return {"direct": run("direct", **data, encoder=encoder, epochs=3, batch_size=16, learning_rate=3e-5)}, [["mt"]]
 
 
-def labels(run, data, corpus):
-    """No human tag is seen: the threshold is chosen on held-out rows with the same kind of label."""
-    names = "ter_ok", "ot_ok", "ot_soft", "ok_prob"
-    return {name: run(name, train=corpus, label=name, dev_rows=400) for name in names}, [["mt"]]
-
-
-def alignment(run, data, corpus):
+def alignment(run, data):
     tagging = partial(run, **data, sides=["source", "mt"])
     models = {
         "without alignment": tagging("plain", epochs=2),
@@ -41,7 +35,7 @@ def alignment(run, data, corpus):
     return models, [["source"], ["mt", "gap"], ["mt"]]
 
 
-def teacher(run, data, corpus):
+def teacher(run, data):
     labelled, others = {"path": data["train"], "limit": 250}, {"path": data["train"], "skip": 250, "limit": 1750}
     few = partial(run, dev=data["dev"], dev_rows=500, sides=SIDES, batch_size=8, warmup=0, decay=False, dropout=0.3)
     few = partial(few, learning_rate=5e-5, epochs=12, checks_per_epoch=1)
@@ -64,11 +58,10 @@ def common_threshold(model, dev):
 
 
 def main():
-    experiments = {each.__name__: each for each in (direct, labels, alignment, teacher)}
+    experiments = {each.__name__: each for each in (direct, alignment, teacher)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("experiments", nargs="+", choices=experiments)
     parser.add_argument("--mlqe", type=Path, required=True, help="holds train/, dev/ and test20/")
-    parser.add_argument("--corpus")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
     logging.getLogger("wordqe").setLevel(logging.INFO)
@@ -84,7 +77,7 @@ def main():
         return given.out / name
 
     for experiment in given.experiments:
-        models, poolings = experiments[experiment](run, data, given.corpus)
+        models, poolings = experiments[experiment](run, data)
         tested = {name: Answers(folder, rows) for name, folder in models.items()}
         for sides in poolings:
             print(f"\n{experiment}, {' + '.join(sides)} tags: MCC (95%), AUC, best MCC; gain over the first (95%), p")

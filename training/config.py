@@ -96,7 +96,9 @@ class Config(Schedule):
     encoder: str | None = Field(default=None, description="A hub name, or a folder such as an earlier `out`")
     train: DataSources = ()
     dev: DataSources = Field(default=(), description="By default, rows held out of `train` by their source")
-    label: Literal["ter_ok", "ot_ok", "ot_soft", "ok_prob"] = Field(default="ot_soft", description="Of datasets")
+    label: Literal["ter_ok", "ot_ok", "ot_soft", "ok_prob", "blend"] = Field(
+        default="ot_soft", description="Of datasets"
+    )
     head: Literal["classification", "regression"] | None = Field(default=None, description="By default, by the labels")
     sides: Annotated[tuple[Side, ...], _ONE_OR_MORE] = Field(default=("mt",), min_length=1)
     bad_weight: float = Field(default=3, gt=0)

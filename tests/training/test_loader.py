@@ -12,9 +12,12 @@ import pytest
 from tests import planted
 from tests.rig import ROOT
 from wordqe.pipeline.derive import derive
+from wordqe.schemas.columns import DATA
 from wordqe.schemas.errors import WordqeError
+from wordqe.schemas.recipe import Recipe
 from wordqe.training.config import Config, TranslatorConfig
 from wordqe.training.data.instances import instances_of
+from wordqe.training.data.labels import targets
 from wordqe.training.data.loader import Chunk, Loader
 from wordqe.training.data.splits import Splits
 from wordqe.training.grid import Grid
@@ -207,11 +210,19 @@ def test_a_wrong_configuration_is_named(built, keys, cause):
         data(**{"train": built} | keys)
 
 
+def test_a_blend_weighs_in_the_translators_doubt_where_it_is_known_and_ter():
+    rows = {"ok_prob": [[1, 0.5], [1, 1], [0.9]], "ter_ok": [[True, False], [False, True], [True]]}
+    rows["mt_logprob"] = [[np.log(1 / 16), 0], None, [0]]
+    found = targets(pa.table(rows, pa.schema(map(DATA.field, rows))), "blend").flatten().to_pylist()
+    assert found == pytest.approx([0.8 / 2 + 0.2, 0.8 / 16, 0.8, 1, 0.8 * 0.9**4 + 0.2])
+
+
 def test_the_examples_are_valid_and_their_paths_start_at_their_folder():
     configs = {path.stem: path for path in EXAMPLES.glob("*.toml")}
     grid = Grid.read(configs.pop("grid"))
     assert TranslatorConfig.read(configs.pop("translator"), {"out": "x"}).sample == 1_000_000
     configs = {name: Config.read(path) for name, path in configs.items()}
+    assert configs["best"].train[0].path == Recipe.read(ROOT / "examples" / "best.toml").out
     assert configs["finetune"].encoder == configs["pretrain"].out == str(EXAMPLES.parents[1] / "out" / "pretrained")
     assert configs["pretrain"].start == "microsoft/infoxlm-large"
     assert grid.tests["Test20"]["en-de"].path == str(EXAMPLES / "mlqe-pe/data/post-editing/test/en-de-test.tar.gz")

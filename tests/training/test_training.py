@@ -99,7 +99,7 @@ def test_transformers_loads_the_encoder_and_makes_up_no_head(tagger, options):
     transformers.AutoModelForTokenClassification.from_pretrained(tagger, ignore_mismatched_sizes=True, **options)
 
 
-@pytest.mark.parametrize("label", ["ter_ok", "ot_soft", "ok_prob"])
+@pytest.mark.parametrize("label", ["ter_ok", "ot_soft", "ok_prob", "blend"])
 def test_a_model_is_pretrained_on_a_dataset_and_fine_tuned_with_its_head(toy, tmp_path, label):
     train(toy.config(tmp_path / "pre", train=toy.dataset, dev=[], label=label, sides="mt", epochs=2))
     rows = read_test_set(DataSource(path=toy.test))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +23,13 @@ from ...workers.nn.batches import lengths_of, lists_of
 from ...workers.text.lists import hashes_of
 from ..config import ALIGNING, Config, DataSource
 from .instances import INSTANCES, Instance, instances_of, table_of
+from .labels import SOFT, columns_for, targets
 from .loader import Chunk
 from .ratings import Row, judged_rows, majors_of, planted_rows
 
 _LINK = re.compile(r"([0-9]{1,6})-([0-9]{1,6})")
 _HELD_OUT = (0.01, 0.1)  # the least and the most, as shares of the rows
 _GRADES = ["majors", "score"]
-# An estimator learns the chance that this many people all accept a word. From `ok_prob` as it is, which is seldom low,
-# it would learn only the gross errors.
-_RATERS = 4
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,8 @@ class Splits:
             Instance.unlabelled(row.src, row.ref) for row in self.dev if synthetic and row.ref is not None
         ]
         for side in config.tagged:
-            targets = np.concatenate([row.targets[row.place(side)] for row in self.dev])
-            if len(np.unique(targets[~np.isnan(targets)])) < 2:
+            values = np.concatenate([row.targets[row.place(side)] for row in self.dev])
+            if len(np.unique(values[~np.isnan(values)])) < 2:
                 raise WordqeError(
                     f"the {side} tags of the {len(self.dev):,} rows to check on are all alike; give more as `dev`"
                 )
@@ -133,12 +132,12 @@ def _dataset(source: DataSource, config: Config, label: str | None, checking: bo
     graded = ["mt_spans", "error_spans", "score"] if grades else []
 
     def read(shard: Shard, rows: slice) -> pa.Table:
-        table = dataset.table(shard, [*texts, *wanted.values(), "similarity", *graded])[rows]
+        table = dataset.table(shard, [*texts, *chain(*map(columns_for, wanted.values())), "similarity", *graded])[rows]
         table = dataset.similar(table, config.min_similarity)
-        columns = {name: table[name] for name in texts} | {side: table[name] for side, name in wanted.items()}
+        columns = {name: table[name] for name in texts} | {side: targets(table, name) for side, name in wanted.items()}
         counts = lengths_of(table["mt_words"].combine_chunks())
-        if wanted.get("mt") == "ok_prob" and config.method != "judge":
-            columns["mt"] = lists_of(np.asarray(pc.list_flatten(table["ok_prob"])) ** _RATERS, counts)
+        if (wanted.get("mt"), config.method) == ("ok_prob", "judge"):
+            columns["mt"] = table["ok_prob"]  # Its chances are to be calibrated.
         if "majors" in grades:
             majors = word_severities(table["error_spans"], table["mt_spans"]) == MAJOR
             columns["majors"] = lists_of(majors.astype(np.float32), counts)
@@ -162,7 +161,7 @@ def _dataset(source: DataSource, config: Config, label: str | None, checking: bo
                     digest.update(f"{commit.data.sha256} {start} {stop}".encode())
         # A build goes pair by pair, so an unfinished one has not begun some.
         if chunks or source.pairs or manifest.complete or not any(one.commits for one in manifest.pairs.values()):
-            soft, hashed = label in ("ot_soft", "ok_prob"), digest.hexdigest()
+            soft, hashed = label in SOFT, digest.hexdigest()
             yield Subset(
                 f"{url}, {pair}", chunks, {*wanted}, soft, hashed, dict.fromkeys(grades, hashed), validation=validation
             )

@@ -1,0 +1,1 @@
+"""Which recipe's data trains the best estimator."""
