@@ -54,9 +54,10 @@ def shard_rows() -> pa.Table:
     words = {side: pa.array([one.words[side] for one in sentences]) for side in ("src", "mt", "ref")}
     texts = {side: pc.binary_join(column, " ") for side, column in words.items()}
     counts, random = lengths_of(words["mt"]), np.random.default_rng(0)
-    soft, chance = random.beta(4, 1, (2, counts.sum())).astype(np.float32)
+    soft, chance, likelihood = random.beta(4, 1, (3, counts.sum())).astype(np.float32)
     index = (random.random(counts.sum()) * lengths_of(words["ref"]).repeat(counts)).astype(np.int16)
     flat = {"ot_soft": soft, "ot_ok": soft > 0.3, "ot_ref_index": index, "ok_prob": chance}
+    flat["mt_logprob"] = np.log(likelihood)
     same = {"input": "a.tsv", "src_lang": "en", "tgt_lang": "de", "system": "people"}
     columns = texts | {f"{side}_words": column for side, column in words.items()}
     columns |= ter_columns(words["mt"], words["ref"]) | {name: lists_of(one, counts) for name, one in flat.items()}

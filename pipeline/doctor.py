@@ -49,7 +49,7 @@ def doctor(
     It downloads no weights and leaves nothing in `out`. A problem is returned as a finding, not raised.
     """
     recipe = recipe if isinstance(recipe, Choices) else Recipe.read(recipe) if recipe else Choices()
-    pairs = recipe.resolved() if isinstance(recipe, Recipe) else {}
+    pairs = recipe.resolved() if isinstance(recipe, Recipe) and recipe.pairs else {}
     names = [name for each in pairs.values() or [recipe] for role in MODELS if (name := getattr(each, role))]
     languages = {language for name, pair in pairs.items() if not pair.pretokenized for language in parse_pair(name)}
     here, resources, stages = _Findings(socket.gethostname()), Resources(address=address), Stages()

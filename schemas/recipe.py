@@ -141,7 +141,7 @@ class Recipe(Choices):
         """This recipe, which names no pairs, for one corpus."""
         if self.pairs:
             raise WordqeError("the recipe names its inputs and pairs itself; leave out INPUT and --pair")
-        pairs = {pair: {"inputs": [*map(os.fspath, inputs)]}}
+        pairs = {pair: {"inputs": [os.fspath(one) for one in inputs]}}
         return validated(type(self), self.model_dump(exclude_unset=True) | {"pairs": pairs})
 
     @staticmethod

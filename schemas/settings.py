@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -30,6 +31,10 @@ def as_flags(value: object) -> str:
     return " ".join(f"{kind}={share:g}" for kind, share in value) if isinstance(value, tuple) else str(value)
 
 
+def _typed(text: str) -> list[list[str]]:
+    return [[*one.split("=", 1), "1"][:2] for one in text.replace(",", " ").split()]
+
+
 class Model(BaseModel):
     """A hub name or a folder, pinned to a hub commit or to a hash of the folder's files."""
 
@@ -53,6 +58,7 @@ class Options(BaseModel):
     min_similarity: float = Field(default=0.7, ge=-1, le=1, description="Pairs below this cosine are rejected")
     generate: Mixture = Field(
         default=DEFAULT_MIXTURE,
+        json_schema_extra={"default": "beam"},
         description="How MT is made: a kind, or a table of kinds with their shares",
     )
     beam: int = Field(default=5, ge=1, le=15, description="Beam width")
@@ -64,14 +70,13 @@ class Options(BaseModel):
         default=0.02, gt=0, le=1, description="The share of words that transport moves, the paper's λ_m"
     )
 
-    @field_validator("generate", mode="before", json_schema_input_type=Kind | list[str] | dict[Kind, float])
+    @field_validator("generate", mode="before", json_schema_input_type=str | list[str] | dict[Kind, float])
     @classmethod
     def _as_shares(cls, value: Any) -> Any:
         """Takes kinds as `KIND` or `KIND=SHARE`, a table, or a mixture. Equal proportions give equal mixtures."""
         given = value.items() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]
         shares: dict[str, float] = {}
-        for one in given:
-            kind, share = one if isinstance(one, list | tuple) else [*str(one).split("=", 1), 1][:2]
+        for kind, share in chain(*([one] if isinstance(one, list | tuple) else _typed(str(one)) for one in given)):
             if kind not in get_args(Kind):
                 raise ValueError(f"{kind!r} is no way to make MT; choose {' or '.join(get_args(Kind))}")
             if kind in shares:
@@ -82,7 +87,8 @@ class Options(BaseModel):
                 raise ValueError(f"the share of {kind} is {share!r}; give a number") from None
         if not 0 < (total := sum(shares.values())) < math.inf or min(shares.values()) < 0:
             raise ValueError("give kinds with shares of 0 or more, and one above 0")
-        return [(kind, round(share / total, 9)) for kind, share in sorted(shares.items()) if share]
+        # To as many digits as are shown, so that a mixture can be typed back in.
+        return [(kind, part) for kind, share in sorted(shares.items()) if (part := round(share / total, 6))]
 
 
 class Settings(Options):

@@ -31,11 +31,12 @@ def cell(values):
 def row(bench, trial, seeds, test):
     seeds = seeds if trial.rows <= _MOST_ROWS_FOR_SEEDS else seeds[:1]
     found, names = [bench.figures(trial._replace(seed=seed), test) for seed in seeds], SETS_OF[trial.pair]
-    cells = {"Recipe": trial.recipe or "none", "Rows": f"{trial.rows:,}" if trial.recipe else "0"}
+    rows, seconds = bench.built(trial) if trial.recipe else (0, 0)
+    cells = {"Recipe": trial.recipe or "none", "Rows": f"{rows:,}"}
     cells |= {"Tagged rows": f"{trial.tagged:,}", "Seeds": str(len(seeds))}
     cells["Mean MCC"] = cell([np.mean([one[name]["MCC"] for name in names]) for one in found])
     cells |= {f"{name} {key}": cell([one[name][key] for one in found]) for name in names for key in found[0][name]}
-    return cells | {"Seconds to build 1,000 rows": f"{bench.cost(trial):.0f}" if trial.recipe else ""}
+    return cells | {"Seconds to build 1,000 rows": f"{seconds:.0f}"}
 
 
 def main():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from benchmarks.speed.workload import read_pairs
 from wordqe.pipeline.build import build
@@ -32,6 +33,7 @@ CORPORA = {
 SETS = {pair: (MLQE / f"dev/{pair}-dev", MLQE / f"test20/{pair}-test20") for pair in ("en-de", "ro-en", "et-en")}
 SETS["WMT22"] = WMT / "2022/en-de/en-de-dev-2022.zip", WMT / "2022/en-de/test"
 SETS_OF = {"en-de": ["en-de", "WMT22"], "en-ro": ["ro-en", "et-en"]}
+TAGGED = MLQE / "train/en-de-train.tar.gz"
 SPANS = WMT / "2023/2022_en-de_test_processed.tsv"
 
 # Models that two cores manage. The corpora are test sets of translation, so they need no filter.
@@ -41,7 +43,7 @@ SCHEDULE = {"learning_rate": 3e-4, "batch_size": 16, "warmup": 0.1, "decay": Tru
 # Epochs, by the number of rows with people's tags.
 TUNING = {500: 4, 7000: 2}
 # Enough input for as many kept rows.
-_SPARE = 1.05
+_SPARE = 1.07
 
 
 def _label_keys(example):
@@ -72,16 +74,12 @@ class Bench:
 
     def dataset(self, trial):
         """Its rows are in a random order, so the first so many are a sample. Recipes that build alike share one."""
-        recipe, corpus = (
-            RECIPES[trial.recipe][0].override(**SMALL, shard_size=1000),
-            self.folder / f"{trial.pair}.jsonl",
-        )
-        out = self.folder / "data" / trial.pair / "+".join(dict(recipe.generate))
+        recipe, corpus = _recipe(trial), self.folder / f"{trial.pair}.jsonl"
+        out = self.folder / "data" / trial.pair / _digest(recipe.model_dump(exclude={"out"}))
         if not corpus.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
-            _write(
-                corpus, ({"src": src, "ref": ref} for src, ref in zip(*read_pairs(*CORPORA[trial.pair]), strict=True))
-            )
+            pairs = zip(*read_pairs(*CORPORA[trial.pair]), strict=True)
+            _write(corpus, ({"src": src, "ref": ref} for src, ref in pairs))
         wanted = min(math.ceil(trial.rows * _SPARE), corpus.read_bytes().count(b"\n"))
         held = DatasetReader(out, allow_incomplete=True).manifest if is_dataset(out) else None
         if not (held and held.complete and held.rows_in >= wanted):
@@ -89,25 +87,21 @@ class Bench:
             build(recipe.applied_to([corpus], trial.pair).override(limit=limit), out, Resources(workers=1))
         return out
 
-    def cost(self, trial):
-        """A worker's seconds for a thousand kept rows."""
+    def built(self, trial):
+        """The rows that the trial gets, and a worker's seconds for a thousand of them."""
         manifest = DatasetReader(self.dataset(trial)).manifest
         hours = recorded(manifest)
-        return (hours.cpu_worker_hours + hours.gpu_hours) * 3600 * 1000 / manifest.rows_kept
+        seconds = (hours.cpu_worker_hours + hours.gpu_hours) * 3600
+        return min(trial.rows, manifest.rows_kept), 1000 * seconds / manifest.rows_kept
 
     def model(self, trial):
-        out, keys = self._place("models", trial), {"encoder": ESTIMATOR, "layers": self.layers}
+        keys = self._keys(trial) | {"out": (out := self._place("models", trial))}
         if trial.tagged:
             keys |= {"encoder": self.model(trial._replace(tagged=0))} if trial.recipe else {}
-            keys |= {
-                "train": {"path": MLQE / "train/en-de-train.tar.gz", "limit": trial.tagged},
-                "dev": SETS["en-de"][0],
-            }
-            keys |= {"epochs": TUNING[trial.tagged], "head": "classification", "learning_rate": 1e-4}
+            keys |= {"train": {"path": TAGGED, "limit": trial.tagged}, "dev": SETS["en-de"][0]}
         else:
-            keys |= {"train": {"path": self.dataset(trial), "limit": trial.rows}, "dev_rows": 200}
-            keys |= RECIPES[trial.recipe][1]
-        train(Config.model_validate(SCHEDULE | keys | {"out": out, "seed": trial.seed}))
+            keys |= {"train": {"path": self.dataset(trial), "limit": trial.rows}}
+        train(Config.model_validate(keys))
         return out
 
     def figures(self, trial, test):
@@ -124,9 +118,27 @@ class Bench:
             _write(file, [found])
         return json.loads(file.read_text())
 
+    def _keys(self, trial):
+        keys = SCHEDULE | {"encoder": ESTIMATOR, "layers": self.layers, "seed": trial.seed}
+        if trial.tagged:
+            return keys | {"epochs": TUNING[trial.tagged], "head": "classification", "learning_rate": 1e-4}
+        return keys | RECIPES[trial.recipe][1] | {"dev_rows": 200}
+
     def _place(self, kind, trial):
-        start = f"{trial.recipe}-{trial.rows}" if trial.recipe else "none"
-        return self.folder / kind / f"{self.layers}-layers" / trial.pair / f"{start}-{trial.tagged}-seed-{trial.seed}"
+        """A folder that is another once a setting has changed."""
+        start, settings = "none", [self._keys(trial)]
+        if trial.recipe:
+            start = f"{trial.recipe}-{trial.rows}"
+            settings += _recipe(trial).model_dump(exclude={"out"}), self._keys(trial._replace(tagged=0))
+        return self.folder / kind / trial.pair / f"{start}-{trial.tagged}-seed-{trial.seed}-{_digest(settings)}"
+
+
+def _recipe(trial):
+    return RECIPES[trial.recipe][0].override(**SMALL, shard_size=1000)
+
+
+def _digest(settings):
+    return xxhash.xxh32_hexdigest(json.dumps(settings, sort_keys=True).encode())
 
 
 def _chosen(predictor, name):

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
-from ...schemas.columns import FORMAT_VERSION
+from ...schemas.columns import FORMAT_VERSION, later_columns
 from ...schemas.errors import WordqeError
 from ...schemas.manifest import InputRecord, Manifest, PairRecord, Shard
 from ...schemas.parsing.urls import public, rewritten
@@ -34,6 +34,8 @@ class Layout:
         for name, recipe in self._corpora.pairs.items():
             now = self._corpora.fingerprint(name, old := self._begun.get(name), self._stages)
             if old is None:
+                if len(now.generate) > 1 and "system" in later_columns(self.format_version):
+                    raise WordqeError(f"{self._folder}: has no `system` for a mixture; {upgrade_step(self._folder)}")
                 self._stages.check(now.settings(name))
                 continue
             check_settings(self._folder, name, recipe, old.fingerprint, now)

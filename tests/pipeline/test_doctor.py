@@ -32,6 +32,12 @@ def test_a_sound_machine_passes_and_nothing_is_left(command, models, tmp_path):
     assert not os.listdir(tmp_path)
 
 
+def test_a_recipe_without_pairs_has_its_models_checked(command, models, tmp_path):
+    (recipe := tmp_path / "any.toml").write_text(f'similarity = false\nencoder = "{models.encoder}"')
+    status, output, _ = command("doctor", "--recipe", recipe, "--translator", models.translator, "--json")
+    assert (status, [each["check"] for each in json.loads(output)].count("model")) == (0, 2)
+
+
 def test_every_failure_is_listed_with_its_cure(command, models, monkeypatch, tmp_path):
     gpus.pretend(monkeypatch, tmp_path, driver=12040)
     (recipe := tmp_path / "recipe.toml").write_text(

@@ -151,6 +151,13 @@ def test_an_unfinished_build_is_refused_with_the_difference_named():
     assert (rig.contents("half"), read("half/manifest.json")) == before
 
 
+def test_a_format_without_system_takes_no_mixture():
+    models = dict.fromkeys(["translator", "encoder", "similarity"], "toy/model")
+    more = {"inputs": [corpus(Path("c.tsv").resolve(), 5)], "generate": ["beam", "sample"], **models}
+    with pytest.raises(WordqeError, match=r"no `system` for a mixture.*wordqe label"):
+        rerun("complete", **{"en-nl": more})
+
+
 def test_a_dataset_stays_one_that_its_own_version_can_mend():
     rerun("complete")
     before = read("complete/manifest.json")

@@ -8,7 +8,7 @@ import pytest
 from tests.rig import ROOT
 from wordqe.schemas.errors import WordqeError
 from wordqe.schemas.recipe import Recipe
-from wordqe.schemas.settings import DEFAULT_ENCODER, DEFAULT_TRANSLATOR
+from wordqe.schemas.settings import DEFAULT_ENCODER, DEFAULT_TRANSLATOR, as_flags
 
 TEXT = """
 out = "out"
@@ -129,6 +129,11 @@ def test_equal_proportions_are_one_mixture(read, given):
     recipe = read(f"generate = {given}").applied_to(["a.tsv"], "en-de")
     assert recipe.resolved()["en-de"].generate == (("beam", 0.75), ("sample", 0.25))
     jsonschema.validate(tomllib.loads(f"generate = {given}"), Recipe.model_json_schema())
+
+
+def test_a_mixture_can_be_typed_as_it_is_shown():
+    mixture = Recipe(generate={"beam": 2, "sample": 1}).generate
+    assert Recipe(generate=as_flags(mixture)).generate == mixture == (("beam", 0.666667), ("sample", 0.333333))
 
 
 def test_a_pair_may_go_back_to_beam_search(read):

@@ -93,13 +93,16 @@ class Tagging(Objective[Frame]):
         read = partial(estimate, estimator.eval(), self.framer, marks=self.marks, device=self.processes.device)
         estimates = self.processes.map(read, self.dev)
         fixed = self.config.threshold
-        choices = dict.fromkeys(self.config.tagged, THRESHOLDS if fixed is None else np.array([fixed]))
+        choices = {str(side): THRESHOLDS if fixed is None else np.array([fixed]) for side in self.config.tagged}
+        thresholds, mccs = best_thresholds(self.dev, estimates, choices)
+        # Models are compared at their best, whatever threshold they are delivered with.
+        best = [*mccs.values()]
         if fixed is None and self.references and "mt" in choices:
             choices["mt"] = sparing_thresholds(self.references, self.processes.map(read, self.references))
-        thresholds, mccs = best_thresholds(self.dev, estimates, choices)
+            thresholds, mccs = best_thresholds(self.dev, estimates, choices)
         figures = {f"{side}_mcc": mcc for side, mcc in mccs.items()}
         figures |= {"link_f1": link_f1(self.dev, estimates)} if self.marks else {}
-        score = float(np.mean([*mccs.values()])) if mccs else figures["link_f1"]
+        score = float(np.mean(best)) if best else figures["link_f1"]
         figures |= {f"{side}_threshold": threshold for side, threshold in thresholds.items()}
         if "score" in self.learnt:
             figures |= score_correlation(self.dev, estimates)

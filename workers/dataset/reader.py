@@ -101,7 +101,7 @@ def up_to_date(rows: pa.Table, manifest: Manifest, pair: str) -> pa.Table:
     # In format 1, `system` could be a kept column. In a build it didn't tell what made the MT.
     if systems := manifest.settings(pair).systems:
         rows = rows.rename_columns(["input_system" if name == "system" else name for name in rows.column_names])
-        added["system"] = pa.repeat(systems[0], len(rows)) if len(systems) == 1 else added["system"]
+        added["system"] = pa.repeat(systems[0], len(rows))
     elif "system" in rows.column_names:
         added["system"] = rows["system"].cast(pa.string())
     return with_columns(rows, **added)

@@ -55,4 +55,4 @@ def _aligned(texts: list[str], whole: str) -> Integers:
     theirs, ours = zip((0, 0), *((stop, our_stop) for _, _, stop, _, our_stop in changes), strict=True)
     # Rounded down, so that the first bytes of a character count for it.
     stops = np.interp(np.cumsum([*map(len, texts)]), theirs, ours).astype(np.int64)
-    return np.diff(stops, prepend=0)
+    return np.asarray(np.diff(stops, prepend=0))
