@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .trials import RECIPES, ROOT, SETS_OF, TUNING, Bench, Trial
+from .trials import ROOT, SETS_OF, TUNING, Bench, Trial
 
 RIVALS = "paper", "best"
 PARTS = {
-    "synthetic": [Trial(recipe) for recipe in RECIPES],
+    "synthetic": [*map(Trial, (*RIVALS, "TER")), Trial("sample", 2000)],
     "tuned": [Trial(recipe, tagged=tagged) for tagged in TUNING for recipe in (None, *RIVALS)],
     "rows": [Trial(recipe, rows) for rows in (2000, 8000, 30_000) for recipe in RIVALS],
     "pair": [Trial(recipe, 1800, pair="en-ro") for recipe in RIVALS],
