@@ -15,11 +15,11 @@ from .trials import ROOT, SETS_OF, TUNING, Bench, Trial
 RIVALS = "paper", "best"
 PARTS = {
     "synthetic": [*map(Trial, (*RIVALS, "TER")), Trial("sample", 2000)],
-    "tuned": [Trial(recipe, tagged=tagged) for tagged in TUNING for recipe in (None, *RIVALS)],
+    "tuned": [Trial(recipe, 30_000, tagged) for tagged in TUNING for recipe in (None, *RIVALS)],
     "rows": [Trial(recipe, rows) for rows in (2000, 8000, 30_000) for recipe in RIVALS],
     "pair": [Trial(recipe, 1800, pair="en-ro") for recipe in RIVALS],
 }
-# Past this many rows, a trial has one seed.
+# Past this many rows, a training on a build has one seed.
 _MOST_ROWS_FOR_SEEDS = 8000
 
 
@@ -29,7 +29,7 @@ def cell(values):
 
 
 def row(bench, trial, seeds, test):
-    seeds = seeds if trial.rows <= _MOST_ROWS_FOR_SEEDS else seeds[:1]
+    seeds = seeds if trial.tagged or trial.rows <= _MOST_ROWS_FOR_SEEDS else seeds[:1]
     found, names = [bench.figures(trial._replace(seed=seed), test) for seed in seeds], SETS_OF[trial.pair]
     rows, seconds = bench.built(trial) if trial.recipe else (0, 0)
     cells = {"Recipe": trial.recipe or "none", "Rows": f"{rows:,}"}

@@ -67,6 +67,11 @@ class Trial(NamedTuple):
     pair: str = "en-de"
     seed: int = 1
 
+    @property
+    def start(self):
+        """The trial that this one goes on from. Every seed of a tuning starts from the same model."""
+        return self._replace(tagged=0, seed=1)
+
 
 class Bench:
     def __init__(self, folder, layers):
@@ -97,7 +102,7 @@ class Bench:
     def model(self, trial):
         keys = self._keys(trial) | {"out": (out := self._place("models", trial))}
         if trial.tagged:
-            keys |= {"encoder": self.model(trial._replace(tagged=0))} if trial.recipe else {}
+            keys |= {"encoder": self.model(trial.start)} if trial.recipe else {}
             keys |= {"train": {"path": TAGGED, "limit": trial.tagged}, "dev": SETS["en-de"][0]}
         else:
             keys |= {"train": {"path": self.dataset(trial), "limit": trial.rows}}
@@ -129,7 +134,7 @@ class Bench:
         start, settings = "none", [self._keys(trial)]
         if trial.recipe:
             start = f"{trial.recipe}-{trial.rows}"
-            settings += _recipe(trial).model_dump(exclude={"out"}), self._keys(trial._replace(tagged=0))
+            settings += _recipe(trial).model_dump(exclude={"out"}), self._keys(trial.start if trial.tagged else trial)
         return self.folder / kind / trial.pair / f"{start}-{trial.tagged}-seed-{trial.seed}-{_digest(settings)}"
 
 

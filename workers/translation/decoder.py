@@ -154,10 +154,8 @@ class _Batch:
 
     def __init__(self, decoder: Decoder, slots: int) -> None:
         beams = Beams(slots, decoder.beam, decoder.length, decoder.network.eos, decoder.margin, decoder.device)
-        self.slots, self.steps = (
-            slots,
-            Steps(decoder.network, beams, decoder.source_limit, decoder.budget, decoder.samples),
-        )
+        self.slots = slots
+        self.steps = Steps(decoder.network, beams, decoder.source_limit, decoder.budget, decoder.samples)
         self._waiting: dict[_Job, Integers] = {}
         self._sentences: dict[int, tuple[_Job, int]] = {}  # by slot
         self._ticket = np.full(slots, _IDLE)  # counts up as sentences join
