@@ -28,7 +28,9 @@ METHOD_VERSION = 3
 
 def as_flags(value: object) -> str:
     """A setting's value for people to read. A mixture is spelt as `--generate` takes it."""
-    return " ".join(f"{kind}={share:g}" for kind, share in value) if isinstance(value, tuple) else str(value)
+    if not isinstance(value, tuple):
+        return str(value)
+    return " ".join(kind if share == 1 else f"{kind}={share:g}" for kind, share in value)
 
 
 def _typed(text: str) -> list[list[str]]:

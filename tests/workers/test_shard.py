@@ -62,7 +62,7 @@ def test_every_row_comes_back_once_and_in_order(worker):
         assert row["ot_ok"] == [soft > 0.37 for soft in row["ot_soft"]]
         assert bool(row["error_spans"]) == (min(row["ok_prob"]) <= 0.5)
         assert 0 <= row["score"] <= 1
-        assert row["system"] == tiny_settings().system
+        assert row["system"] == "./m2m100 beam 5"
     assert shares == sorted(shares)
     assert shares[-1] == 1
 

@@ -17,6 +17,7 @@ import pytest
 from tests import rig, tiny
 from tests.trivial import corpus
 from wordqe.schemas.recipe import Choices, Recipe, Resources
+from wordqe.schemas.settings import as_flags
 
 WORDQE = Path(sys.executable).with_name("wordqe")
 
@@ -201,4 +202,4 @@ def test_help_imports_nothing_heavy_and_tells_the_true_defaults():
         entry = " ".join(flags[key.replace("_", "-")].split())
         if default and default.default:
             shipped = "as shipped, or " if key == "mass" else ""
-            assert f"Default: {shipped}{default.default}." in entry
+            assert f"Default: {shipped}{as_flags(default.default)}." in entry

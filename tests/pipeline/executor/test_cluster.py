@@ -92,7 +92,7 @@ def test_kills_change_no_row_of_a_mixture(nodes, tiny_m2m, tiny_encoder, tmp_pat
     assert {*data["system"].to_pylist()} == {"./m2m100 beam 5", "./m2m100 sample"}
     assert not data["mt_logprob"].null_count
     assert verify(tmp_path / "out").problems == []
-    with pytest.raises(WordqeError, match=r"generate was beam=0\.5 sample=0\.5 and is now beam=1\."):
+    with pytest.raises(WordqeError, match=r"generate was beam=0\.5 sample=0\.5 and is now beam\."):
         build(whole.override(generate="beam"), tmp_path / "out", resources, check=False)
 
 
