@@ -125,11 +125,12 @@ def _labelled(rows, settings):
         "ter_ok": lists(ter),
         "ter_gap_ok": lists(np.ones(2 * count, bool), 2),
         "error_spans": error_spans(~chance, ~chance, lists(spans)),
-        "mt_logprob": lists(np.zeros(count, np.float32)),
         "score": chance.astype(np.float32),
     }
     if settings.translator or "system" not in columns:
         columns["system"] = pa.repeat(pa.scalar(next(iter(settings.systems), None), pa.string()), count)
+    if settings.translator or "mt_logprob" not in columns:
+        columns["mt_logprob"] = lists(np.zeros(count, np.float32)) if settings.translator else pa.nulls(count)
     return pa.table(columns)
 
 

@@ -34,8 +34,6 @@ class Layout:
         for name, recipe in self._corpora.pairs.items():
             now = self._corpora.fingerprint(name, old := self._begun.get(name), self._stages)
             if old is None:
-                if len(now.generate) > 1 and "system" in later_columns(self.format_version):
-                    raise WordqeError(f"{self._folder}: has no `system` for a mixture; {upgrade_step(self._folder)}")
                 self._stages.check(now.settings(name))
                 continue
             check_settings(self._folder, name, recipe, old.fingerprint, now)
@@ -93,6 +91,8 @@ class Layout:
             if not old:
                 raise WordqeError(f"{self._folder}: can't take {name} in its format; {upgrade_step(self._folder)}")
             carried = old.carried
+        if not old and len(now.generate) > 1 and "system" in later_columns(self.format_version):
+            raise WordqeError(f"{self._folder}: has no `system` for a mixture; {upgrade_step(self._folder)}")
         if old:
             check_settings(self._folder, name, self._corpora.pairs[name], old.fingerprint, now)
             if [*old.carried.items()] != [*carried.items()]:

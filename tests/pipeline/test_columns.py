@@ -65,7 +65,7 @@ def test_label_brings_it_up_to_date(nodes, folder, monkeypatch):
     monkeypatch.setattr("wordqe.pipeline.label.build", trivially)
     [before] = DatasetReader(folder).tables("en-de")
     assert label([folder], "new", check=False, quiet=True).format_version == 2
-    after, same = rig.contents("new")[0], ["id", "input", "line", *before.column_names[len(DATA) - 1 :]]
+    after, same = rig.contents("new")[0], ["id", "input", "line", *before.column_names[DATA.names.index("system") :]]
     assert after.select(same) == before.select(same)
     assert (after.schema, after["score"].null_count, verify("new").problems) == (before.schema, 0, [])
 
@@ -82,7 +82,9 @@ def test_a_folder_with_system_as_a_further_column_reruns_but_takes_no_pair():
 def test_a_pair_that_is_added_has_the_folders_columns_so_that_the_card_loads_it(nodes, monkeypatch, capfd):
     shutil.copytree(EARLIER / "0.2.0" / "complete", "old", ignore=shutil.ignore_patterns("README.md"))
     assert add("old", "de-nl", corpus(Path("b.tsv"), 5), quiet=False).format_version == 1
-    assert "lack error_spans, score, system, and so will the new ones" in " ".join(capfd.readouterr().err.split())
+    assert "lack error_spans, score, system, mt_logprob, and so will the new ones" in " ".join(
+        capfd.readouterr().err.split()
+    )
     assert (len(rig.contents("old")[0]), verify("old").problems) == (39, [])
     monkeypatch.chdir("old")
     card = Path("README.md").read_text()
