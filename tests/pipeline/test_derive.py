@@ -1,131 +1,36 @@
-"""`derive` and a looser filter, against builds that were made with the same settings. Stages are trivial."""
+"""`derive`, against builds that were made with the same settings. Stages are trivial."""
 
 import json
 import os
 import shutil
-from dataclasses import dataclass
 from unittest.mock import patch
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import pytest
 
 from tests import rig
-from tests.trivial import TrivialStages, TrivialWorker, corpus
-from wordqe.pipeline.build import build
+from tests.graded import assert_same, ids, rows
+from tests.graded import inputs as inputs
+from tests.graded import original as original
+from tests.graded import run as run
 from wordqe.pipeline.dashboard.server import application
 from wordqe.pipeline.derive import derive
 from wordqe.pipeline.evaluate import evaluate
 from wordqe.pipeline.export import export
-from wordqe.pipeline.monitor.hours import spent
 from wordqe.pipeline.output import commits
 from wordqe.pipeline.report import report
 from wordqe.pipeline.status import status
 from wordqe.pipeline.verify import verify
-from wordqe.schemas.columns import with_columns
 from wordqe.schemas.errors import WordqeError
-from wordqe.schemas.recipe import Recipe, Resources
 from wordqe.workers.dataset import parts
 from wordqe.workers.dataset.store import Store
 
 EARLIER = rig.ROOT / "tests" / "earlier"
 
 
-@dataclass
-class Graded(TrivialStages):
-    """A row's similarity and soft label come from its line. The ids that it translates are noted in a file."""
-
-    noted: str = os.devnull
-
-    def worker(self, threads):
-        return GradedWorker(self, self.noted)
-
-
-class GradedWorker(TrivialWorker):
-    def __init__(self, stages, noted):
-        super().__init__(stages)
-        self.noted = noted
-
-    def process(self, rows, settings, progress):
-        if settings.translator:
-            lines, is_open = rows["line"].to_numpy(), np.asarray(rows["reason"].is_null())
-            cosines = (lines % 10 / 10 + 0.05).astype(np.float32)
-            reason = pc.if_else(is_open & (cosines < settings.min_similarity), "low_similarity", rows["reason"])
-            with open(self.noted, "a") as file:
-                print(*rows["id"].filter(reason.is_null()).to_pylist(), file=file)
-            looping = np.asarray(reason.is_null()) & (lines % 11 == 0)
-            made = {name: pc.if_else(looping, "made", rows[name]) for name in ("mt", "system")}
-            similarity = pc.if_else(is_open, cosines, rows["similarity"])
-            rows = with_columns(rows, reason=pc.if_else(looping, "mt_loop", reason), similarity=similarity, **made)
-        result = super().process(rows, settings, progress)
-        kept, ends = rows.filter(rows["reason"].is_null()), np.arange(len(result.data) + 1, dtype=np.int32)
-        soft = (kept["line"].to_numpy() % 4 / 4).astype(np.float32)
-        labels = {"ot_soft": soft, "ot_ok": soft > settings.threshold}
-        lists = {name: pa.ListArray.from_arrays(ends, values) for name, values in labels.items()}
-        result.data = with_columns(result.data, similarity=kept["similarity"], **lists)
-        return result
-
-
-@pytest.fixture(scope="module")
-def inputs(tmp_path_factory):
-    """The second has some of the first's sources, in capitals and with other references."""
-    folder = tmp_path_factory.mktemp("inputs")
-    first = corpus(folder / "a.tsv", 70)
-    again = [line.split("\t") for line in (folder / "a.tsv").read_text().splitlines()[:30]]
-    (folder / "b.tsv").write_text("".join(f"{src.upper()}\tAnders: {ref}\n" for src, ref in again) + "Same\tSame\n")
-    return [{"files": first, "licence": "CC-BY-NC-4.0"}, {"files": str(folder / "b.tsv")}]
-
-
-@pytest.fixture(scope="module")
-def run(inputs):
-    def run(out, stages=None, inputs=inputs, append=False, log=None, **choices):
-        keys = {"shard_size": 20, "threshold": 0.3, "min_similarity": 0.3, "both_directions": True} | choices
-        keys = {key: value for key, value in keys.items() if value is not None}
-        recipe = Recipe(pairs={"en-de": {"inputs": inputs}}, licences={"translator": "MIT"}, **keys)
-        return build(recipe, out, Resources(workers=1), check=False, append=append, log=log, stages=stages or Graded())
-
-    with rig.connected():
-        yield run
-
-
-@pytest.fixture(scope="module")
-def original(run, tmp_path_factory):
-    out = tmp_path_factory.mktemp("built") / "original"
-    run(out, log=out.with_name("log.jsonl"))
-    return out
-
-
-@pytest.fixture(scope="module")
-def loose(run, tmp_path_factory):
-    run(out := tmp_path_factory.mktemp("loose"), min_similarity=0.1)
-    return out
-
-
 @pytest.fixture(scope="module")
 def split(original):
     derive(original, out := original.with_name("split"), dev=8)
     return out
-
-
-def rows(out, folder="data", pair="*"):
-    return [
-        row for path in sorted(out.glob(f"{folder}/pair={pair}/*")) for row in pq.ParquetFile(path).read().to_pylist()
-    ]
-
-
-def ids(out, folder="data", pair="*"):
-    return {row["id"] for row in rows(out, folder, pair)}
-
-
-def assert_same(one, other):
-    verdicts = [verify(out) for out in (one, other)]
-    assert [verdict.problems for verdict in verdicts] == [[], []]
-    for kind in ("data", "rejects"):
-        assert rows(one, kind) == rows(other, kind)
-    facts = {"pairs": {"__all__": {"fingerprint", "thresholds", "histograms", "rejects", "rows_kept", "licences"}}}
-    assert verdicts[0].manifest.model_dump(include=facts) == verdicts[1].manifest.model_dump(include=facts)
 
 
 def test_its_rows_are_those_of_a_build_with_the_same_settings(run, original, tmp_path):
@@ -347,62 +252,3 @@ def test_after_an_interrupt_the_folder_is_no_dataset_and_any_derive_starts_it_an
         verify(tmp_path / "out")
     derive(original, tmp_path / "out")
     assert_same(tmp_path / "out", original)
-
-
-def test_a_looser_filter_translates_only_the_rows_that_it_admits(run, original, loose, inputs, tmp_path):
-    out, stages = shutil.copytree(original, tmp_path / "out"), Graded(noted=str(tmp_path / "noted"))
-    # The second input is not needed.
-    manifest = run(out, stages, inputs[:1], append=True, min_similarity=0.1)
-    assert_same(out, loose)
-    admitted = [
-        row["id"] for row in rows(original, "rejects") if row["reason"] == "low_similarity" and row["line"] % 10
-    ]
-    assert sorted((tmp_path / "noted").read_text().split()) == sorted(admitted) != []
-    lost = [took for account, took in spent(manifest, manifest.runs.values()).items() if account.stage == "lost"]
-    assert sum(lost) < 0.001 * manifest.shards_total
-
-
-@pytest.mark.parametrize("published", [0, 1])
-def test_a_loosening_resumes_and_may_go_further_with_a_file_half_replaced_or_lost(
-    run, original, loose, tmp_path, published
-):
-    out, real = shutil.copytree(original, tmp_path / "out"), commits.commit_shard
-
-    def dying(store, shard, commit, drafts):
-        if shard.number != 1:
-            return real(store, shard, commit, drafts)
-        for draft in drafts[:published]:
-            store.publish(draft, shard.path("data"))
-        raise WordqeError("the driver dies")
-
-    (out / "rejects/pair=de-en/part-00004.parquet").unlink()
-    with patch.object(commits, "commit_shard", dying), pytest.raises(WordqeError, match="dies"):
-        run(out, min_similarity=0.2)
-    assert status(out).shards_done < status(out).shards_total
-    run(out, min_similarity=0.1)
-    assert_same(out, loose)
-
-
-def test_the_default_loosens_nothing_and_a_stricter_filter_is_sent_to_derive(run, original, tmp_path):
-    run(tmp_path, min_similarity=0.9, both_directions=False)
-    with pytest.raises(WordqeError, match=r"min_similarity was 0\.9 and is now 0\.7\."):
-        run(tmp_path, min_similarity=None, both_directions=False)
-    with pytest.raises(WordqeError, match="`wordqe derive` makes that change"):
-        run(tmp_path, min_similarity=0.95, both_directions=False)
-
-
-def test_the_log_has_each_event_and_says_how_each_run_ended(run, original, tmp_path):
-    log = shutil.copy(original.with_name("log.jsonl"), tmp_path)
-    with pytest.raises(WordqeError, match="beam was 5") as caught:
-        run(shutil.copytree(original, tmp_path / "out"), beam=2, log=log)
-    with open(log) as file:
-        lines = [*map(json.loads, file)]
-    ends = [line for line in lines if line["event"] in ("started", "complete", "failed")]
-    assert [line["event"] for line in ends] == ["started", "complete", "started", "failed"]
-    assert (ends[1]["rows_kept"], ends[3]["message"]) == (len(rows(original)), str(caught.value))
-    done = [line for line in lines if line["event"] == "shard_done"]
-    assert sorted(line["shard"] for line in done) == sorted(shard.name for shard in verify(original).manifest.shards())
-    assert sum(line["kept"] for line in done) == ends[1]["rows_kept"]
-    assert {"phase", "worker", "building", "shard_began"} < {line["event"] for line in lines}
-    with pytest.raises(WordqeError, match="put the log beside it"):
-        run(tmp_path / "new", log=tmp_path / "new" / "log")
